@@ -1,0 +1,56 @@
+"""Frozen dataclasses that pass through jit and vmap."""
+
+import dataclasses
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+
+T = TypeVar("T")
+
+CLASSES: dict[str, type] = {}
+"""Every decorated class by qualified name. A policy file can hold only these."""
+
+
+def static(*, default: Any = dataclasses.MISSING, kw_only: Any = dataclasses.MISSING) -> Any:
+    """Mark a field as part of the compiled program, as sizes and switches must be."""
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"static": True})
+
+
+def is_static(field: dataclasses.Field[Any]) -> bool:
+    return bool(field.metadata.get("static"))
+
+
+def assemble(cls: type[T], fields: dict[str, Any]) -> T:
+    """Build an instance without validation: JAX also rebuilds trees around placeholders."""
+    instance = object.__new__(cls)
+    instance.__dict__.update(fields)
+    return instance
+
+
+def replace(instance: T, **changes: Any) -> T:
+    return assemble(type(instance), vars(instance) | changes)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
+def pytree(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen dataclass whose fields are traced unless marked `static()`.
+
+    `register_dataclass` is avoided on purpose: it gives two classes with the same fields
+    equal tree structures, and jit may then run the other class's code.
+    """
+    dataclasses.dataclass(frozen=True)(cls)
+    fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+    fixed = [field.name for field in fields if is_static(field)]
+    traced = [field.name for field in fields if not is_static(field)]
+
+    def flatten(instance: T) -> tuple[list[Any], tuple[Any, ...]]:
+        values = vars(instance)
+        return [values[name] for name in traced], tuple(values[name] for name in fixed)
+
+    def unflatten(settings: tuple[Any, ...], children: Any) -> T:
+        return assemble(cls, dict(zip(fixed + traced, (*settings, *children), strict=True)))
+
+    jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+    built_in = cls.__module__.startswith("fqi_jax.")
+    CLASSES[cls.__name__ if built_in else f"{cls.__module__}.{cls.__qualname__}"] = cls
+    return cls

@@ -1,0 +1,191 @@
+"""Data for finite-horizon problems: whole episodes."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fqi_jax._checks import (
+    Checks,
+    as_array,
+    check_count,
+    check_shape,
+    float_dtype,
+    is_traced,
+    namespace,
+)
+from fqi_jax._pytree import pytree, replace, static
+from fqi_jax.data import _fields
+from fqi_jax.data.transitions import Transitions
+from fqi_jax.status import Status, flag
+
+
+@pytree
+class Episodes:
+    """N episodes of up to H steps. Build them with `from_arrays` or `collect`.
+
+    A fit reads one step of every episode at a time, so the arrays in `columns` keep the
+    episode axis last. The properties give them back in the shapes of `from_arrays`.
+    """
+
+    columns: dict[str, jax.Array]
+    obs_bounds: tuple[jax.Array, jax.Array]
+    status: jax.Array
+    num_actions: int = static()
+    obs_shape: tuple[int, ...] = static()
+
+    @classmethod
+    def from_arrays(
+        cls,
+        obs: Any,
+        action: Any,
+        cost: Any,
+        num_actions: int,
+        *,
+        obs_bounds: Any = None,
+        length: Any = None,
+        weight: Any = None,
+        allowed: Any = None,
+        timed_out: Any = None,
+    ) -> "Episodes":
+        """Check and wrap `obs` [N, H+1, ...], `action` [N, H] and `cost` [N, H].
+
+        `length` [N] ends episodes early; what lies past it is ignored. `weight` is [N] or
+        [N, H], and `allowed` is [N, H, A], [N, H+1, A] or [A]. `timed_out` [N] marks the
+        episodes whose last row is not terminal in `transitions()`.
+        """
+        check_count("num_actions", num_actions)
+        checks = Checks()
+        obs, action = _fields.observations("obs", obs), as_array("action", action)
+        if action.ndim != 2:
+            raise ValueError(f"action must have shape (episodes, steps), got {action.shape}")
+        if action.size == 0 or obs.size == 0:
+            raise ValueError(f"the data set is empty: obs {obs.shape}, action {action.shape}")
+        episodes, horizon = action.shape
+        check_shape("obs", obs, (episodes, horizon + 1, *obs.shape[2:]))
+        cost = as_array("cost", cost, float_dtype())
+        check_shape("cost", cost, action.shape)
+
+        columns = {}
+        visited = np.broadcast_to(True, obs.shape[:2])
+        if length is not None:
+            length = as_array("length", length)
+            check_shape("length", length, (episodes,))
+            columns["length"] = length = checks.indices("length", length, 0, horizon)
+            checks.require("the sum of length", length.sum(), length.sum() > 0, "be positive")
+            visited = np.arange(horizon + 1) <= length[:, None]
+            obs = _fields.zero_unless(visited, obs)
+            action, cost = (_fields.zero_unless(visited[:, 1:], x) for x in (action, cost))
+        checks.finite("obs", obs)
+        checks.finite("cost", cost)
+        columns["obs"], columns["cost"] = obs, cost
+        columns["action"] = checks.indices("action", action, 0, num_actions - 1)
+        if weight is not None:
+            weight = _fields.weights(checks, weight, (episodes,), action.shape)
+            weight = weight.reshape(episodes, -1)
+            columns["weight"] = namespace(weight).broadcast_to(weight, action.shape)
+            visited = visited & (weight > 0).any(1, keepdims=True)
+        if allowed is not None:
+            allowed = as_array("allowed", allowed, bool)
+            if allowed.shape == (episodes, horizon + 1, num_actions):
+                allowed = allowed[:, :-1]
+            columns["allowed"] = _fields.action_mask(
+                checks, "allowed", allowed, visited[:, 1:], num_actions
+            )
+        if timed_out is not None:
+            columns["timed_out"] = as_array("timed_out", timed_out, bool)
+            check_shape("timed_out", columns["timed_out"], (episodes,))
+        box = _fields.bounds(checks, obs_bounds, obs.shape[2:], (obs, visited))
+        columns = {name: namespace(x).moveaxis(x, 0, -1) for name, x in columns.items()}
+        data = cls(columns, box, checks.status, int(num_actions), obs.shape[2:])
+        return jax.tree.map(jnp.asarray, data)
+
+    def _by_episode(self, name: str) -> jax.Array:
+        return jnp.moveaxis(self.columns[name], -1, self.status.ndim)  # after any seed axes
+
+    @property
+    def obs(self) -> jax.Array:
+        return self._by_episode("obs")
+
+    @property
+    def action(self) -> jax.Array:
+        return self._by_episode("action")
+
+    @property
+    def cost(self) -> jax.Array:
+        return self._by_episode("cost")
+
+    @property
+    def length(self) -> jax.Array:
+        if "length" in self.columns:
+            return self.columns["length"]
+        return jnp.full((*self.status.shape, self.episodes), self.horizon, jnp.int32)
+
+    @property
+    def horizon(self) -> int:
+        return self.columns["action"].shape[-2]
+
+    @property
+    def episodes(self) -> int:
+        return self.columns["action"].shape[-1]
+
+    def prefix(self, episodes: int) -> "Episodes":
+        """The first `episodes` episodes."""
+        check_count("episodes", episodes)
+        if episodes > self.episodes:
+            raise ValueError(f"episodes is {episodes}, but the data hold only {self.episodes}")
+        return replace(self, columns={name: x[..., :episodes] for name, x in self.columns.items()})
+
+    def step(self, step: Any) -> Transitions:
+        """One row per episode. Ended episodes have weight 0, and last steps are terminal."""
+
+        def at(name: str, index: Any) -> Any:
+            if name not in self.columns:
+                return None
+            column = jax.lax.dynamic_index_in_dim(self.columns[name], index, keepdims=False)
+            return jnp.moveaxis(column, -1, 0)
+
+        cost, weight = at("cost", step), at("weight", step)
+        if "length" in self.columns:
+            weight = jnp.where(step < self.length, 1 if weight is None else weight, 0 * cost)
+        return Transitions(
+            at("obs", step), at("action", step), cost, at("obs", step + 1),
+            step + 1 >= self.length, self.obs_bounds, self.status, self.num_actions,
+            weight, at("allowed", step), at("allowed", step + 1),
+        )  # fmt: skip
+
+    def transitions(self, size: int | None = None) -> Transitions:
+        """The steps as rows for a discounted fit, episode by episode.
+
+        Under jit the number of rows is fixed in advance: `size`, or N * H by default. Spare
+        rows have weight 0, and a `size` that is too small is `BAD_INPUT`.
+        """
+        rows = _all_rows(self)
+        if rows.weight is None and size is None:
+            return rows
+        used = rows.row_weight > 0
+        if size is None:
+            return rows if is_traced(used) else rows.take(np.flatnonzero(used))
+        check_count("size", size)
+        if not is_traced(used) and used.sum() > size:
+            raise ValueError(f"size is {size}, but the episodes have {used.sum()} steps")
+        rows = rows.take(jnp.flatnonzero(used, size=size))
+        weight = jnp.where(jnp.arange(size) < used.sum(), rows.row_weight, 0)
+        status = rows.status | flag(used.sum() > size, Status.BAD_INPUT)
+        return replace(rows, weight=weight, status=status)
+
+    def standardiser(self) -> tuple[jax.Array, jax.Array]:
+        """Mean and standard deviation of each component of the flattened observation."""
+        return _all_rows(self).standardiser()
+
+
+@jax.jit
+def _all_rows(data: Episodes) -> Transitions:
+    steps = jax.vmap(lambda step: data.step(step).columns(), out_axes=1)(jnp.arange(data.horizon))
+    steps["episode"] = jnp.indices((data.episodes, data.horizon))[0]
+    if "timed_out" in data.columns:
+        if steps["next_allowed"] is not None:  # no mask is logged for the state after a time-out
+            steps["next_allowed"] |= steps["terminal"][..., None]
+        steps["terminal"] &= ~data.columns["timed_out"][:, None]
+    return replace(data.step(0), **jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), steps))

@@ -1,0 +1,122 @@
+"""Data for discounted problems: independent rows."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fqi_jax._checks import Checks, as_array, check_count, check_shape, float_dtype
+from fqi_jax._pytree import pytree, replace, static
+from fqi_jax.data import _fields
+
+ROW_FIELDS = (
+    *("obs", "action", "cost", "next_obs", "terminal"),
+    *("weight", "allowed", "next_allowed", "episode"),
+)
+
+
+@pytree
+class Transitions:
+    """Rows of (state, action, cost, next state). Build them with `from_arrays`."""
+
+    obs: jax.Array  # [N, ...]
+    action: jax.Array  # [N]
+    cost: jax.Array  # [N]
+    next_obs: jax.Array  # [N, ...]
+    terminal: jax.Array  # [N]
+    obs_bounds: tuple[jax.Array, jax.Array]
+    status: jax.Array
+    num_actions: int = static()
+    weight: jax.Array | None = None  # [N]
+    allowed: jax.Array | None = None  # [N, A]
+    next_allowed: jax.Array | None = None  # [N, A]
+    episode: jax.Array | None = None  # [N]
+
+    @classmethod
+    def from_arrays(
+        cls,
+        obs: Any,
+        action: Any,
+        cost: Any,
+        next_obs: Any,
+        terminal: Any,
+        num_actions: int,
+        *,
+        weight: Any = None,
+        allowed: Any = None,
+        next_allowed: Any = None,
+        episode: Any = None,
+        obs_bounds: Any = None,
+    ) -> "Transitions":
+        """Check and wrap arrays. A time-out is not `terminal`: its costs would go on.
+
+        `allowed` and `next_allowed` mask the actions at `obs` and `next_obs`, with shape [N, A];
+        an `allowed` of shape [A] holds everywhere. `episode` numbers the episodes, whose rows
+        must be in time order. `next_obs` is ignored in terminal rows.
+        """
+        check_count("num_actions", num_actions)
+        checks = Checks()
+        obs = _fields.observations("obs", obs)
+        if obs.ndim == 0 or obs.size == 0:
+            raise ValueError(f"the data set is empty: obs has shape {obs.shape}")
+        next_obs = _fields.observations("next_obs", next_obs)
+        check_shape("next_obs", next_obs, obs.shape)
+        if obs.dtype != next_obs.dtype:
+            shared = jnp.result_type(obs, next_obs)
+            obs, next_obs = obs.astype(shared), next_obs.astype(shared)
+
+        def column(name: str, values: Any, dtype: Any = None) -> Any:
+            values = as_array(name, values, dtype)
+            check_shape(name, values, obs.shape[:1])
+            return values
+
+        action = checks.indices("action", column("action", action), 0, num_actions - 1)
+        cost = column("cost", cost, float_dtype())
+        terminal = checks.indices("terminal", column("terminal", terminal), 0, 1).astype(bool)
+        next_obs = _fields.zero_unless(~terminal, next_obs)
+        for name, values in (("obs", obs), ("cost", cost), ("next_obs", next_obs)):
+            checks.finite(name, values)
+        used = np.ones(len(obs), bool)
+        if weight is not None:
+            weight = _fields.weights(checks, weight, obs.shape[:1])
+            used = weight > 0
+        if allowed is not None:
+            allowed = _fields.action_mask(checks, "allowed", allowed, used, num_actions)
+        goes_on = used & ~terminal
+        if next_allowed is not None:
+            next_allowed = _fields.action_mask(
+                checks, "next_allowed", next_allowed, goes_on, num_actions
+            )
+        if episode is not None:
+            episode = column("episode", episode)
+            checks.finite("episode", episode)
+            if isinstance(episode, np.ndarray):  # 64-bit ids would collide in 32 bits
+                episode = np.unique(episode, return_inverse=True)[1]
+        box = _fields.bounds(checks, obs_bounds, obs.shape[1:], (obs, used), (next_obs, goes_on))
+        data = cls(
+            obs, action, cost, next_obs, terminal, box, checks.status, int(num_actions),
+            weight, allowed, next_allowed, episode,
+        )  # fmt: skip
+        return jax.tree.map(jnp.asarray, data)
+
+    @property
+    def obs_shape(self) -> tuple[int, ...]:
+        return self.obs.shape[self.action.ndim :]
+
+    @property
+    def row_weight(self) -> jax.Array:
+        return jnp.ones_like(self.cost) if self.weight is None else self.weight
+
+    def take(self, rows: Any) -> "Transitions":
+        """The rows at an index array or a slice."""
+        return replace(self, **jax.tree.map(lambda x: x[rows], self.columns()))
+
+    def columns(self) -> dict[str, Any]:
+        """The fields that have one entry per row."""
+        return {name: getattr(self, name) for name in ROW_FIELDS}
+
+    def standardiser(self) -> tuple[jax.Array, jax.Array]:
+        """Mean and standard deviation of each component of the flattened observation."""
+        flat = self.obs.reshape(len(self.obs), -1)
+        return _fields.standardiser(flat, self.row_weight, self.obs_bounds)

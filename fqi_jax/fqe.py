@@ -1,0 +1,66 @@
+"""Fitted Q evaluation: FQI with a given policy's action in place of the minimum."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from fqi_jax._checks import Checks, as_array, check_shape, float_dtype
+from fqi_jax._pytree import replace
+from fqi_jax.data import Data, Episodes, Transitions
+from fqi_jax.iteration import Result
+from fqi_jax.iteration.run import check_data, run
+from fqi_jax.losses import Loss
+from fqi_jax.policy import Policy
+from fqi_jax.status import warn_about
+
+
+def fqe_run(
+    key: jax.Array, data: Data, policy: Any, loss: str | Loss = "log", **options: Any
+) -> Result:
+    """Estimate the action values of `policy`; `result.policy.q` gives them.
+
+    `policy` is a fitted `Policy`; or a function of a batch of observations (and the step, for
+    `Episodes`) that returns actions [N] or probabilities [N, A]; or, for numbered states, a
+    table of actions [S] or probabilities [S, A]. `options` are those of `fqi_run`.
+
+    Evaluate on data that the policy was not fitted to, or the estimate is optimistic.
+    """
+    check_data(data)
+    checks = Checks()
+    if isinstance(data, Episodes):
+        last = data.horizon - 1
+        follow = jax.lax.map(
+            lambda step: _choices(policy, data.step(step), jnp.minimum(step + 1, last)),
+            jnp.arange(data.horizon),
+        )
+        rows: tuple[int, ...] = (data.horizon, data.episodes)
+    else:
+        follow, rows = _choices(policy, data), data.action.shape
+    name = "the policy's output"
+    follow = as_array(name, follow)
+    check_shape(name, follow, rows, (*rows, data.num_actions))
+    if follow.shape == rows:
+        follow = checks.indices(name, follow, 0, data.num_actions - 1)
+    else:
+        follow = follow.astype(float_dtype())
+        valid = (follow.min(-1) >= 0) & (abs(follow.sum(-1) - 1) < 1e-4)
+        checks.require(name, follow, valid, "be probabilities that sum to 1")
+    result = run(key, replace(data, status=data.status | checks.status), loss, follow, **options)
+    warn_about(result.status)
+    return result
+
+
+def _choices(policy: Any, rows: Transitions, *step: Any) -> jax.Array:
+    """What `policy` does in the next state of each row."""
+    if isinstance(policy, Policy):
+        allowed = rows.next_allowed
+        if allowed is not None:
+            allowed |= ~allowed.any(-1, keepdims=True)  # only rows that back up nothing are empty
+        return policy.act(rows.next_obs, *step, allowed=allowed)
+    if callable(policy):
+        return policy(rows.next_obs, *step)
+    if rows.obs_shape or not jnp.issubdtype(rows.obs.dtype, jnp.integer):
+        raise ValueError("a table can be the policy only where observations are state numbers")
+    table = jnp.asarray(as_array("policy", policy, float_dtype()))
+    return table.at[rows.next_obs].get(mode="fill", fill_value=-1)  # which the checks then refuse

@@ -1,0 +1,132 @@
+"""What every loss provides. W is its `width`: the model outputs it reads per action."""
+
+import abc
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+
+from fqi_jax._pytree import pytree, replace
+
+
+@pytree
+class Loss(abc.ABC):
+    """Turns model outputs into forecasts of the cost, and scores them against targets.
+
+    A forecast [..., W] is linear in the cost distribution, so forecasts can be averaged.
+    """
+
+    value_range: Any = None
+    estimates_mean: ClassVar[bool] = True
+
+    @property
+    @abc.abstractmethod
+    def width(self) -> int: ...
+
+    @property
+    def saturates(self) -> bool:
+        """Whether the link flattens out, so that the solver must limit its steps."""
+        return True
+
+    @property
+    def clips(self) -> bool:
+        """Whether targets are confined to `value_range`."""
+        return True
+
+    def with_default_link(self, link: str) -> Self:
+        """Settle a link that the user left to the algorithm."""
+        return self
+
+    def with_range(self, value_range: Any) -> Self:
+        return replace(self, value_range=value_range)
+
+    @abc.abstractmethod
+    def forecast(self, outputs: jax.Array) -> jax.Array:
+        """Outputs [..., W] through the link."""
+
+    @abc.abstractmethod
+    def mean(self, forecast: jax.Array) -> jax.Array:
+        """The expected cost [...] of a forecast, in the data's units."""
+
+    def rank(self, outputs: jax.Array) -> jax.Array:
+        """A number [...] that orders actions as their expected costs do."""
+        return self.mean(self.forecast(outputs))
+
+    def best(self, outputs: jax.Array, allowed: jax.Array, judge: Any = None) -> jax.Array:
+        """Of `outputs` [..., A, W], those of the allowed action that `judge` ranks first."""
+        ranks = jnp.where(allowed, self.rank(outputs if judge is None else judge), jnp.inf)
+        return jnp.take_along_axis(outputs, ranks.argmin(-1)[..., None, None], -2)[..., 0, :]
+
+    @abc.abstractmethod
+    def target(self, cost: jax.Array, discount: jax.Array, forecast: jax.Array) -> jax.Array:
+        """The regression target [..., W] for `cost + discount * forecast`."""
+
+    @abc.abstractmethod
+    def __call__(self, outputs: jax.Array, target: jax.Array) -> jax.Array:
+        """The unreduced loss [...]."""
+
+    def loss_and_slope(self, outputs: jax.Array, target: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The loss [...] and its derivative [..., W] in the outputs."""
+        loss, pullback = jax.vjp(lambda z: self(z, target), outputs)
+        return loss, pullback(jnp.ones_like(loss))[0]
+
+    def curvature(self, outputs: jax.Array) -> jax.Array:
+        """A non-negative stand-in [...] for the second derivative. It affects speed only."""
+        return jnp.ones_like(outputs[..., 0])
+
+
+@pytree
+class ScalarLoss(Loss):
+    """A loss on one output z, which predicts `low + (high - low) * sigmoid(z)`.
+
+    Targets are scaled into [0, 1]. If `saturates` is false, z and the targets are values in the
+    data's own units instead.
+    """
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def forecast(self, outputs: jax.Array) -> jax.Array:
+        if not self.saturates:
+            return outputs
+        low, high = self.value_range
+        return low + (high - low) * jax.nn.sigmoid(outputs)
+
+    def outputs_for(self, values: jax.Array) -> jax.Array:
+        """The inverse of `forecast`, kept finite at the ends of the range."""
+        if not self.saturates:
+            return values
+        return jnp.clip(jax.scipy.special.logit(self._scaled(values)), -1e6, 1e6)
+
+    def mean(self, forecast: jax.Array) -> jax.Array:
+        return forecast[..., 0]
+
+    def rank(self, outputs: jax.Array) -> jax.Array:
+        return outputs[..., 0]  # logits still differ where their sigmoids have rounded to 1
+
+    def best(self, outputs: jax.Array, allowed: jax.Array, judge: Any = None) -> jax.Array:
+        if judge is not None:
+            return super().best(outputs, allowed, judge)
+        return jnp.where(allowed, outputs[..., 0], jnp.finfo(outputs.dtype).max).min(-1)[..., None]
+
+    def target(self, cost: jax.Array, discount: jax.Array, forecast: jax.Array) -> jax.Array:
+        value = (cost + discount * forecast[..., 0])[..., None]
+        if self.saturates:
+            return self._scaled(value)
+        return jnp.clip(value, *self.value_range) if self.clips else value
+
+    def _scaled(self, values: jax.Array) -> jax.Array:
+        low, high = self.value_range
+        return jnp.clip((values - low) / (high - low), 0, 1)
+
+
+def sigmoid_parts(logit: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """exp(-|z|) and sigmoid(-|z|), from which both tails follow without cancellation."""
+    decay = jnp.exp(-jnp.abs(logit))
+    return decay, decay / (1 + decay)
+
+
+def residual(logit: jax.Array, tail: jax.Array, target: jax.Array) -> jax.Array:
+    """sigmoid(z) - target, given tail = sigmoid(-|z|)."""
+    return jnp.where(logit > 0, (1 - target) - tail, tail - target)

@@ -1,0 +1,97 @@
+"""Models that are linear in fixed features. F counts features, D observation components."""
+
+import abc
+from collections.abc import Callable
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+
+from fqi_jax._checks import float_dtype
+from fqi_jax._pytree import pytree, replace, static
+from fqi_jax.data import Data
+from fqi_jax.models.base import Model
+
+MAX_FEATURES = 8192
+"""The solver keeps an F x F matrix per action: 256 MiB each at this size."""
+
+
+def check_feature_count(count: int, what: str) -> None:
+    if count > MAX_FEATURES + 1:
+        size = f"{count:,}" if count < 10**12 else "over a trillion"
+        raise ValueError(f"{what} has {size} features, which is too many: the limit is 8,192")
+
+
+@pytree
+class FeatureModel(Model):
+    """One weight vector per action and output: `params` is [A, W, F]."""
+
+    bounded: ClassVar[bool] = False
+    """Whether all features lie in [-1, 1], which lets the solver bound a step without a pass."""
+
+    @abc.abstractmethod
+    def basis(self, x: jax.Array) -> jax.Array:
+        """Features [K, F, B] of K blocks of B observations, given as [K, D, B].
+
+        Feature 0 must be the constant 1: it is the one that `ridge` leaves free.
+        """
+
+    def init(self, key: jax.Array, obs: jax.Array, num_actions: int, width: int) -> jax.Array:
+        block = jax.ShapeDtypeStruct((1, obs.size, 1), float_dtype())
+        count = jax.eval_shape(self.basis, block).shape[1]
+        check_feature_count(count, type(self).__name__)
+        return jnp.zeros((num_actions, width, count))
+
+    def apply(self, params: jax.Array, obs: jax.Array) -> jax.Array:
+        features = self.basis(obs.reshape(len(obs), -1).T[None].astype(params.dtype))[0]
+        outputs = jnp.matmul(params.reshape(-1, len(features)), features, precision="highest")
+        return jnp.moveaxis(outputs.reshape(*params.shape[:2], -1), -1, 0)
+
+    def row_size(self, params: jax.Array) -> int:
+        return params.shape[-1] + params.shape[-2] - 1
+
+
+def with_constant(features: jax.Array) -> jax.Array:
+    return jnp.pad(features, ((0, 0), (1, 0), (0, 0)), constant_values=1)
+
+
+def standardised(x: jax.Array, scaling: tuple[jax.Array, jax.Array] | None) -> jax.Array:
+    if scaling is None:
+        return x
+    mean, deviation = scaling
+    return (x - mean[None, :, None]) / deviation[None, :, None]
+
+
+@pytree
+class Linear(FeatureModel):
+    """A constant and the observation's components, standardised on the data."""
+
+    scaling: tuple[jax.Array, jax.Array] | None = None
+
+    def prepare(self, key: jax.Array, data: Data, width: int) -> Self:
+        return replace(self, scaling=self.scaling or data.standardiser())
+
+    def basis(self, x: jax.Array) -> jax.Array:
+        return with_constant(standardised(x, self.scaling))
+
+
+@pytree
+class Features(FeatureModel):
+    """A constant and `function(obs)`, which maps one observation to a vector.
+
+    Define the function once: each new function object is compiled anew.
+    """
+
+    function: Callable[[jax.Array], jax.Array] = static()
+    obs_shape: tuple[int, ...] = static(default=(-1,), kw_only=True)
+    obs_dtype: str = static(default="float32", kw_only=True)
+
+    def prepare(self, key: jax.Array, data: Data, width: int) -> Self:
+        return replace(self, obs_shape=data.obs_shape, obs_dtype=str(data.obs.dtype))
+
+    def basis(self, x: jax.Array) -> jax.Array:
+        def one(obs: jax.Array) -> jax.Array:
+            features = self.function(obs.reshape(self.obs_shape).astype(self.obs_dtype))
+            return jnp.asarray(features, x.dtype).ravel()
+
+        return with_constant(jax.vmap(jax.vmap(one, 1, 1))(x))

@@ -1,0 +1,101 @@
+"""Cosine features: the Fourier basis and random Fourier features."""
+
+import math
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fqi_jax._checks import check_count, float_dtype
+from fqi_jax._pytree import pytree, replace, static
+from fqi_jax.data import Data
+from fqi_jax.models.features import FeatureModel, check_feature_count, standardised
+
+# sin(2 pi u) / u as a polynomial in u squared, for |u| <= 1/4.
+_SINE = np.polynomial.Chebyshev.interpolate(
+    lambda square: 2 * np.pi * np.sinc(2 * np.sqrt(square)), 4, domain=[0, 1 / 16]
+).convert(kind=np.polynomial.Polynomial)
+
+
+def cos_turns(turns: jax.Array) -> jax.Array:
+    """cos(2 pi turns). In float32 a polynomial, since XLA's CPU cosine is not vectorised."""
+    if turns.dtype != jnp.float32:
+        return jnp.cos(2 * jnp.pi * turns)
+    u = jnp.abs(turns - jnp.floor(turns) - 0.5) - 0.25
+    series: Any = 0.0
+    for coefficient in _SINE.coef[::-1]:
+        series = series * (u * u) + float(coefficient)
+    return u * series
+
+
+def _project(frequencies: jax.Array, x: jax.Array) -> jax.Array:
+    """[F, D] times [K, D, B]. A short sum fuses with the cosine, and a product would not."""
+    if x.shape[1] > 4:
+        stacked = jnp.broadcast_to(frequencies, (len(x), *frequencies.shape))
+        return jnp.matmul(stacked, x, precision="highest")
+    terms = [frequencies[None, :, d, None] * x[:, d, None] for d in range(x.shape[1])]
+    return sum(terms[1:], terms[0])
+
+
+@pytree
+class Fourier(FeatureModel):
+    """cos(pi c.x) for every c in {0, ..., order}^D (Konidaris, Osentoski and Thomas, 2011).
+
+    x is the observation, scaled so that `bounds` (the data's by default) is the unit cube.
+    """
+
+    order: int = static(default=2)
+    bounds: Any = None
+    bounded: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_count("order", self.order, 0)
+
+    def prepare(self, key: jax.Array, data: Data, width: int) -> Self:
+        size = math.prod(data.obs_shape)
+        what = f"a Fourier basis of order {self.order} in {size} dimensions"
+        check_feature_count((int(self.order) + 1) ** min(size, 64), what)
+        bounds = data.obs_bounds if self.bounds is None else self.bounds
+        sides = (jnp.asarray(side, float_dtype()).ravel() for side in bounds)
+        return replace(self, bounds=tuple(jnp.broadcast_to(side, size) for side in sides))
+
+    def basis(self, x: jax.Array) -> jax.Array:
+        low, high = self.bounds
+        unit = standardised(x, (low, jnp.where(high > low, high - low, 1)))
+        grid = np.indices((self.order + 1,) * len(low)).reshape(len(low), -1).T
+        return cos_turns(_project(jnp.asarray(grid / 2, x.dtype), unit))
+
+
+@pytree
+class RandomFourier(FeatureModel):
+    """A constant and `features` random cosines of the standardised observation.
+
+    They approximate a Gaussian kernel (Rahimi and Recht, 2007) whose `length_scale` is by
+    default the square root of the observation's size.
+    """
+
+    features: int = static(default=256)
+    length_scale: Any = None
+    scaling: tuple[jax.Array, jax.Array] | None = None
+    waves: tuple[jax.Array, jax.Array] | None = None  # frequencies [F, D] and phases [F], in turns
+    bounded: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_count("features", self.features)
+        check_feature_count(self.features + 1, "RandomFourier")
+
+    def prepare(self, key: jax.Array, data: Data, width: int) -> Self:
+        size, count = math.prod(data.obs_shape), self.features + 1
+        scale = math.sqrt(size) if self.length_scale is None else self.length_scale
+        frequency_key, phase_key = jax.random.split(key)
+        frequencies = jax.random.normal(frequency_key, (count, size)) / (2 * jnp.pi * scale)
+        waves = frequencies.at[0].set(0), jax.random.uniform(phase_key, (count,)).at[0].set(0)
+        return replace(self, scaling=self.scaling or data.standardiser(), waves=self.waves or waves)
+
+    def basis(self, x: jax.Array) -> jax.Array:
+        assert self.waves is not None
+        frequencies, phases = self.waves
+        amplitude = jnp.full_like(phases, min(1, math.sqrt(2 / self.features))).at[0].set(1)
+        turns = _project(frequencies, standardised(x, self.scaling)) + phases[None, :, None]
+        return amplitude[None, :, None] * cos_turns(turns)

@@ -1,0 +1,105 @@
+"""The fast path for feature models: grouped rows, and analytic gradients and curvature."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from fqi_jax._backend import on_cpu
+from fqi_jax.regression.base import SolvedRegression, sum_over_chunks
+from fqi_jax.regression.blocks import group_by_action
+from fqi_jax.solvers import Objective
+
+CACHED_FEATURES = 2**28
+"""Features are kept up to this many numbers, and recomputed chunk by chunk beyond it."""
+
+
+class _Chunk(NamedTuple):
+    inputs: jax.Array  # [K, F, B] features if they are cached, else [K, D, B] observations
+    action: jax.Array  # [K]
+    weight: jax.Array  # [K, B]
+    target: Any = None  # [K, B, W]
+
+
+@dataclasses.dataclass
+class LinearRegression(SolvedRegression):
+    def __post_init__(self) -> None:
+        rows, dtype = self.rows, self.params.dtype
+        row_size = self.model.row_size(self.params)
+        self.blocks = blocks = group_by_action(rows.action, rows.num_actions, row_size)
+        columns = rows.obs.reshape(len(rows.obs), -1).T.astype(dtype)
+        inputs = jax.vmap(blocks.gather, out_axes=2)(columns)
+        self.cached = blocks.row.size * self.params.shape[-1] <= CACHED_FEATURES
+        if self.cached:
+            inputs = jax.vmap(self.model.basis)(inputs)
+        weight = jnp.ones((), dtype) if rows.weight is None else blocks.gather(rows.weight)
+        self.chunks = _Chunk(inputs, blocks.action, jnp.where(blocks.filled, weight, 0))
+        self.penalty = (self.ridge * jnp.ones(self.params.shape[-1], dtype)).at[0].set(0)
+
+    def logged(self) -> jax.Array:
+        if self.rows.weight is not None:
+            return super().logged()
+        return self.shards.sum(self.blocks.counts).astype(self.params.dtype)
+
+    def objective(self, target: jax.Array) -> Objective:
+        chunks = self.chunks._replace(target=self.blocks.gather(target))
+
+        def value_and_grad(params: jax.Array) -> tuple[jax.Array, jax.Array]:
+            def one(chunk: _Chunk) -> tuple[jax.Array, jax.Array]:
+                features = self._features(chunk)
+                outputs = _outputs(params[chunk.action], features)
+                loss, slope = self.loss.loss_and_slope(outputs, chunk.target)
+                grad = jnp.einsum("kfb,kbw->kwf", features, chunk.weight[..., None] * slope)
+                return (chunk.weight * loss).sum(), self._by_action(chunk, grad)
+
+            value, grad = self.shards.sum(sum_over_chunks(one, chunks))
+            pull = self.penalty[None, None] * params
+            return value + 0.5 * (pull * params).sum(), grad + pull
+
+        return Objective(
+            value_and_grad, self._curvature, self._reach if self.loss.saturates else None
+        )
+
+    def _curvature(self, params: jax.Array) -> jax.Array:
+        def one(chunk: _Chunk) -> jax.Array:
+            features = self._features(chunk)
+            bend = self.loss.curvature(_outputs(params[chunk.action], features))
+            return self._by_action(chunk, _gram(features, chunk.weight * bend))
+
+        return self.shards.sum(sum_over_chunks(one, self.chunks)) + jnp.diag(self.penalty)[None]
+
+    def _reach(self, direction: jax.Array, limit: jax.Array) -> jax.Array:
+        def one(chunk: _Chunk) -> jax.Array:
+            change = jnp.abs(_outputs(direction[chunk.action], self._features(chunk)))
+            return jnp.where(chunk.weight[..., None] > 0, change, 0).max()
+
+        def measured() -> jax.Array:
+            return self.shards.max(jax.lax.map(one, self.chunks).max())
+
+        if not self.model.bounded:
+            return measured()
+        bound = jnp.abs(direction).sum(-1).max()
+        return jax.lax.cond(bound <= limit, lambda: bound, measured)
+
+    def _features(self, chunk: _Chunk) -> jax.Array:
+        return chunk.inputs if self.cached else self.model.basis(chunk.inputs)
+
+    def _by_action(self, chunk: _Chunk, per_block: jax.Array) -> jax.Array:
+        owner = jax.nn.one_hot(chunk.action, self.rows.num_actions, dtype=per_block.dtype, axis=0)
+        return jnp.tensordot(owner, per_block, 1)
+
+
+def _outputs(weights: jax.Array, features: jax.Array) -> jax.Array:
+    return jnp.einsum("kwf,kfb->kbw", weights, features)
+
+
+def _gram(features: jax.Array, weight: jax.Array) -> jax.Array:
+    """Each block's sum of weight * phi phi', [K, F, F]."""
+    if on_cpu() and features.shape[1] <= 12:  # XLA's matrix-vector kernel wins on thin matrices
+        columns = [
+            jnp.einsum("kfb,kb->kf", features, weight * features[:, j])
+            for j in range(features.shape[1])
+        ]
+        return jnp.stack(columns, 1)
+    return jnp.einsum("keb,kfb->kef", features * weight[:, None], features)

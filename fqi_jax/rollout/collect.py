@@ -1,0 +1,138 @@
+"""Data sets from a simulator, with a chosen number of successes."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from fqi_jax._backend import lanes_in_turn, on_cpu
+from fqi_jax._checks import Checks, as_array, check_count, check_shape, float_dtype
+from fqi_jax.data import Episodes
+from fqi_jax.rollout.episode import Trajectories, as_actor, as_task, numbered_keys, play, record
+from fqi_jax.status import Status, flag, warn_about
+from fqi_jax.tasks.base import Outcome, Task
+
+MAX_STEPS = 2**31 - 1
+REDRAWN_AT_ONCE = 64
+
+
+def collect(
+    key: jax.Array,
+    task: Any,
+    episodes: int = 1000,
+    successes: Any = None,
+    *,
+    policy: Any = None,
+    epsilon: Any = 0.0,
+    budget: Any = None,
+) -> Episodes:
+    """Run a behaviour policy, by default the uniform one, and return its episodes.
+
+    Args:
+        key: decides everything. Fewer `episodes` give a prefix of the same data.
+        task: a `Task`, or a gymnax environment with discrete actions.
+        episodes: how many.
+        successes: if given, exactly this many episodes succeed, and they come first. Both they
+            and the failures are drawn by rejection sampling.
+        policy: a `Policy`, or a function (key, obs, step) -> action.
+        epsilon: the chance of a uniform action in place of the policy's.
+        budget: the most episodes to screen for successes, and the most to redraw as failures,
+            before giving up with `SEARCH_EXHAUSTED`. By default 100,000 * (successes + 1) or
+            20 * episodes, whichever is larger.
+    """
+    task, checks = as_task(task), Checks()
+    check_count("episodes", episodes)
+    if episodes * task.horizon > MAX_STEPS:
+        raise ValueError(f"episodes times the horizon must be at most {MAX_STEPS:,}")
+    epsilon = checks.number("epsilon", epsilon, 0, 1)
+    if successes is not None:
+        successes = as_array("successes", successes)
+        check_shape("successes", successes, ())
+        checks.require("successes", successes, successes <= episodes, f"not exceed {episodes=}")
+        successes = checks.indices("successes", successes, 0, episodes)
+    if budget is not None:
+        budget = checks.indices("budget", as_array("budget", budget), 1, 2**30)
+    actor = as_actor(policy, task)
+    data = _collect(key, task, actor, epsilon, successes, budget, checks.status, int(episodes))
+    warn_about(data.status)
+    return data
+
+
+@functools.partial(jax.jit, static_argnames="episodes")
+def _collect(
+    key: jax.Array, task: Task, actor: Any, epsilon: Any,
+    successes: Any, budget: Any, status: Any, episodes: int,
+) -> Episodes:  # fmt: skip
+    def one(key: Any, source: Any, successes: Any, budget: Any, status: Any) -> Episodes:
+        slot_key, screen_key = jax.random.split(key)
+        slots = jnp.arange(episodes, dtype=jnp.int32)
+        keys = numbered_keys(slot_key, slots)
+        if successes is None:
+            return _as_episodes(source[0], *record(keys, *source), status)
+        if budget is None:
+            budget = jnp.maximum(1e5 * (successes + 1), 20.0 * episodes).clip(max=2**30).astype(int)
+        winners = _screen(screen_key, source, successes, budget, episodes)
+        wanted = slots < successes
+        first = jax.vmap(jnp.where)(wanted, numbered_keys(screen_key, winners), keys)
+        logged, outcome = _redraw(keys, source, ~wanted, budget, *record(first, *source))
+        missed = (jax.vmap(source[0].succeeded)(outcome) != wanted).any()
+        status |= flag(missed, Status.SEARCH_EXHAUSTED)
+        return _as_episodes(source[0], logged, outcome, status)
+
+    return lanes_in_turn(one)(key, (task, actor, epsilon), successes, budget, status)
+
+
+def _screen(key: jax.Array, source: Any, successes: Any, budget: Any, episodes: int) -> jax.Array:
+    """The numbers of the first successful keys. Slots left unfilled repeat no other episode."""
+    batch = jnp.arange(1024 if on_cpu() else 16384, dtype=jnp.int32)
+
+    def screen_batch(carry: Any) -> Any:
+        winners, found, tried = carry
+        numbers = tried + batch
+        outcome = play(numbered_keys(key, numbers), *source)
+        won = jax.vmap(source[0].succeeded)(outcome) & (numbers < budget)
+        place = jnp.where(won, found + jnp.cumsum(won) - 1, episodes)
+        winners = winners.at[place].set(numbers, mode="drop")
+        return winners, found + won.sum(dtype=jnp.int32), tried + len(batch)
+
+    start = 2**30 + jnp.arange(episodes, dtype=jnp.int32), jnp.int32(0), jnp.int32(0)
+    return jax.lax.while_loop(lambda c: (c[1] < successes) & (c[2] < budget), screen_batch, start)[0]
+
+
+def _redraw(
+    keys: jax.Array, source: Any, must_fail: jax.Array, budget: Any,
+    logged: Trajectories, outcome: Outcome,
+) -> tuple[Trajectories, Outcome]:  # fmt: skip
+    """Replace each episode that succeeded but must fail with its slot's next draw."""
+
+    def wrong(outcome: Outcome) -> jax.Array:
+        return must_fail & jax.vmap(source[0].succeeded)(outcome)
+
+    def redraw_some(carry: Any) -> Any:
+        logged, outcome, attempts = carry
+        slots = jnp.flatnonzero(wrong(outcome), size=REDRAWN_AT_ONCE, fill_value=len(keys))
+        fresh = jax.vmap(jax.random.fold_in)(keys[slots], 1000 + attempts[slots])
+        new_logged, new_outcome = record(fresh, *source)
+        return (
+            jax.tree.map(lambda x, new: x.at[..., slots].set(new, mode="drop"), logged, new_logged),
+            jax.tree.map(lambda x, new: x.at[slots].set(new, mode="drop"), outcome, new_outcome),
+            attempts.at[slots].add(1, mode="drop"),
+        )
+
+    return jax.lax.while_loop(
+        lambda carry: wrong(carry[1]).any() & (carry[2].sum() < budget),
+        redraw_some,
+        (logged, outcome, jnp.zeros(len(keys), jnp.int32)),
+    )[:2]
+
+
+def _as_episodes(task: Task, logged: Trajectories, outcome: Outcome, status: Any) -> Episodes:
+    columns, obs_shape = logged._asdict(), logged.obs.shape[1:-1]
+    if task.ends_early:
+        columns |= {"length": outcome.length, "timed_out": ~outcome.terminal}
+    box = task.obs_bounds or (logged.obs.min((0, -1)), logged.obs.max((0, -1)))
+    low, high = (jnp.broadcast_to(jnp.asarray(side, float_dtype()), obs_shape) for side in box)
+    stray = (logged.action.min() < 0) | (logged.action.max() >= task.num_actions)
+    status |= flag(stray, Status.BAD_INPUT)
+    return Episodes(columns, (low, high), status, task.num_actions, obs_shape)

@@ -1,0 +1,120 @@
+"""Batches of episodes, each a function of its own key alone."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from fqi_jax._checks import float_dtype
+from fqi_jax.policy import Policy
+from fqi_jax.tasks.base import Outcome, Task
+
+
+class Trajectories(NamedTuple):
+    obs: jax.Array  # [H + 1, ..., N]
+    action: jax.Array  # [H, N]
+    cost: jax.Array  # [H, N]
+
+
+class _Progress(NamedTuple):
+    obs: jax.Array
+    state: Any
+    digits: jax.Array  # uniform actions not yet used
+    outcome: Outcome
+    over: jax.Array
+
+
+def as_task(task: Any) -> Task:
+    if isinstance(task, Task):
+        return task
+    from fqi_jax.tasks.gymnax_task import GymnaxTask
+
+    return GymnaxTask.of(task)
+
+
+def as_actor(policy: Any, task: Task) -> Any:
+    """None for uniform actions, a `Policy`, or a function of (key, obs, step) as a pytree."""
+    if isinstance(policy, Policy):
+        if policy.num_actions != task.num_actions:
+            raise ValueError(f"policy has {policy.num_actions} actions, task {task.num_actions}")
+        if policy.horizon is not None and policy.horizon < task.horizon:
+            raise ValueError(f"policy covers {policy.horizon} steps, but task has {task.horizon}")
+    elif callable(policy):
+        return jax.tree_util.Partial(policy)
+    elif policy is not None:
+        raise ValueError(f"policy must be a Policy or a function (key, obs, step), got {policy!r}")
+    return policy
+
+
+def _start(
+    keys: jax.Array, task: Task, actor: Any, epsilon: Any
+) -> tuple[_Progress, Callable[[_Progress, jax.Array], tuple[_Progress, Any]]]:
+    """The episodes before their first step, and the function that advances them all."""
+    reset_keys, action_keys, step_keys = jax.vmap(lambda key: tuple(jax.random.split(key, 3)))(keys)
+    # One draw gives several actions as its digits, which makes a uniform policy nearly free.
+    base = task.num_actions
+    per_word = max(1, int(math.log(2**16, max(2, base))))
+    shape = (-(-task.horizon // per_word),)
+    words = jax.vmap(
+        lambda key: jax.random.randint(key, shape, 0, base**per_word, jnp.int32), out_axes=1
+    )(action_keys).astype(jnp.uint32)
+
+    def begin(key: jax.Array) -> _Progress:
+        outcome = Outcome(jnp.zeros((), float_dtype()), jnp.int32(0), jnp.bool_(False))
+        return _Progress(*task.reset(key), jnp.uint32(0), outcome, jnp.bool_(False))
+
+    def advance(now: _Progress, key: jax.Array, word: jax.Array, step: jax.Array) -> Any:
+        task_key, actor_key, explore_key = jax.random.split(jax.random.fold_in(key, step), 3)
+        digits = jnp.where(step % per_word == 0, word, now.digits)
+        action = (digits % base).astype(jnp.int32)
+        if actor is not None:
+            is_fitted = isinstance(actor, Policy)
+            chosen = actor.act(now.obs, step) if is_fitted else actor(actor_key, now.obs, step)
+            explores = jax.random.uniform(explore_key) < epsilon
+            action = jnp.where(explores, action, jnp.asarray(chosen, jnp.int32))
+        after = task.step(task_key, now.state, action, step)
+        obs, cost, live = after.obs.astype(now.obs.dtype), after.cost, ~now.over
+        terminal = now.outcome.terminal | (live & after.terminal)
+        over = now.over
+        if task.ends_early:
+            obs, cost = jnp.where(live, obs, now.obs), jnp.where(live, cost, 0)
+            over |= terminal | after.timed_out
+        outcome = Outcome(now.outcome.cost + cost, now.outcome.length + live, terminal)
+        return _Progress(obs, after.state, digits // base, outcome, over), (action, cost)
+
+    def advance_all(now: _Progress, step: jax.Array) -> Any:
+        return jax.vmap(advance, (0, 0, 0, None))(now, step_keys, words[step // per_word], step)
+
+    return jax.vmap(begin)(reset_keys), advance_all
+
+
+def record(keys: jax.Array, task: Task, actor: Any, epsilon: Any) -> tuple[Trajectories, Outcome]:
+    first, advance = _start(keys, task, actor, epsilon)
+
+    def keep(carry: Any, step: jax.Array) -> tuple[Any, Any]:
+        now, logged = advance(carry[0], step)
+        return (now, carry[1].at[step + 1].set(jnp.moveaxis(now.obs, 0, -1))), logged
+
+    start = jnp.moveaxis(first.obs, 0, -1)
+    history = jnp.broadcast_to(start, (task.horizon + 1, *start.shape))
+    (last, history), logged = jax.lax.scan(keep, (first, history), jnp.arange(task.horizon))
+    return Trajectories(history, *logged), last.outcome
+
+
+def play(keys: jax.Array, task: Task, actor: Any, epsilon: Any) -> Outcome:
+    """The outcomes that `record` would give. Stores nothing, and stops once all are over."""
+    first, advance = _start(keys, task, actor, epsilon)
+
+    def unfinished(carry: Any) -> Any:
+        now, step = carry
+        return (step < task.horizon) & (~now.over.all() if task.ends_early else True)
+
+    last, _ = jax.lax.while_loop(unfinished, lambda c: (advance(*c)[0], c[1] + 1), (first, 0))
+    return last.outcome
+
+
+def numbered_keys(key: jax.Array, numbers: jax.Array) -> jax.Array:
+    """Key i is the same however many are drawn, so small data sets are prefixes of large ones."""
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, numbers)

@@ -1,0 +1,35 @@
+"""A policy's cost in a simulator."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from fqi_jax._checks import Checks, check_count
+from fqi_jax.rollout.episode import as_actor, as_task, numbered_keys, play
+from fqi_jax.tasks.base import Task
+
+
+class Evaluation(NamedTuple):
+    cost: jax.Array  # the mean of `costs`
+    costs: jax.Array  # [episodes], undiscounted totals
+    lengths: jax.Array  # [episodes]
+    succeeded: jax.Array  # [episodes]
+
+
+def evaluate(
+    key: jax.Array, task: Any, policy: Any, episodes: int = 1, *, epsilon: Any = 0.0
+) -> Evaluation:
+    """Run `policy` in `task`; the arguments are as in `collect`, and None is the uniform policy."""
+    task = as_task(task)
+    check_count("episodes", episodes)
+    epsilon = Checks().number("epsilon", epsilon, 0, 1)
+    return _evaluate(key, task, as_actor(policy, task), epsilon, int(episodes))
+
+
+@functools.partial(jax.jit, static_argnames="episodes")
+def _evaluate(key: jax.Array, task: Task, actor: Any, epsilon: Any, episodes: int) -> Evaluation:
+    outcome = play(numbered_keys(key, jnp.arange(episodes)), task, actor, epsilon)
+    succeeded = jax.vmap(task.succeeded)(outcome)
+    return Evaluation(outcome.cost.mean(), outcome.cost, outcome.length, succeeded)

@@ -1,0 +1,1 @@
+"""Simulators. Only this package imports gymnax and ale-py, and only on demand."""

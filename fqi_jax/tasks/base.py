@@ -1,0 +1,60 @@
+"""What `collect` and `evaluate` need from a simulator."""
+
+import abc
+from typing import Any, NamedTuple
+
+import jax
+
+from fqi_jax._checks import check_count
+from fqi_jax._pytree import pytree, static
+
+
+class Step(NamedTuple):
+    obs: jax.Array
+    state: Any
+    cost: jax.Array
+    terminal: Any  # the episode has ended for good
+    timed_out: Any = False  # the simulator's own time limit has cut it short
+
+
+class Outcome(NamedTuple):
+    """How an episode went."""
+
+    cost: jax.Array  # undiscounted total
+    length: jax.Array
+    terminal: jax.Array
+
+
+@pytree
+class Task(abc.ABC):
+    """One episode at a time, in pure functions. Episodes last at most `horizon` steps."""
+
+    horizon: int = static()
+
+    def __post_init__(self) -> None:
+        check_count("horizon", self.horizon)
+
+    @property
+    @abc.abstractmethod
+    def num_actions(self) -> int: ...
+
+    @property
+    def obs_bounds(self) -> Any:
+        """(low, high), or None to take them from the collected data."""
+        return None
+
+    @property
+    def ends_early(self) -> bool:
+        """Whether an episode can be shorter than `horizon`."""
+        return True
+
+    @abc.abstractmethod
+    def reset(self, key: jax.Array) -> tuple[jax.Array, Any]:
+        """The first observation and state."""
+
+    @abc.abstractmethod
+    def step(self, key: jax.Array, state: Any, action: jax.Array, step: jax.Array) -> Step: ...
+
+    def succeeded(self, outcome: Outcome) -> jax.Array:
+        """By default, an episode succeeds if it costs nothing."""
+        return outcome.cost <= 0

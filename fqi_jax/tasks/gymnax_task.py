@@ -1,0 +1,90 @@
+"""Any gymnax environment with discrete actions as a task."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnax.environments import spaces
+from jax.flatten_util import ravel_pytree
+
+from fqi_jax._checks import float_dtype
+from fqi_jax._pytree import pytree, static
+from fqi_jax.tasks.base import Outcome, Step, Task
+
+_make = functools.cache(gymnax.make)  # a fresh environment would be compiled anew
+
+
+@pytree
+class GymnaxTask(Task):
+    """Costs are the negated rewards. Build one with `GymnaxTask.of`."""
+
+    env: Any = static()
+    params: Any
+    box: Any
+    actions: int = static()
+    success: Callable[[Outcome], jax.Array] | None = static()
+
+    @classmethod
+    def of(
+        cls,
+        env: Any,
+        params: Any = None,
+        *,
+        horizon: int | None = None,
+        success: Callable[[Outcome], jax.Array] | None = None,
+    ) -> "GymnaxTask":
+        """`env` is an environment, a gymnax name, or the pair that `gymnax.make` returns.
+
+        `horizon` defaults to the environment's time limit. By default an episode succeeds if
+        it ends before that, as in a goal-reaching task; `success(outcome)` says otherwise.
+        """
+        if isinstance(env, str):
+            env = _make(env)[0]
+        if isinstance(env, tuple):
+            env, params = env
+        if not hasattr(env, "action_space"):
+            raise ValueError(f"task must be a Task or a gymnax environment, got {env!r}")
+        params = env.default_params if params is None else params
+        with jax.ensure_compile_time_eval():
+            actions, box = env.action_space(params), _finite_box(env.observation_space(params))
+        if not isinstance(actions, spaces.Discrete):
+            raise ValueError(f"task must have discrete actions, but {env.name} does not")
+        horizon = int(params.max_steps_in_episode) if horizon is None else horizon
+        return cls(horizon, env, params, box, int(actions.n), success)
+
+    @property
+    def num_actions(self) -> int:
+        return self.actions
+
+    @property
+    def obs_bounds(self) -> Any:
+        return self.box
+
+    def reset(self, key: jax.Array) -> tuple[jax.Array, Any]:
+        obs, state = self.env.reset(key, self.params)
+        return _as_array(obs), state
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array, step: jax.Array) -> Step:
+        _, state, reward, terminal, timed_out, info = self.env.step(key, state, action, self.params)
+        cost = -jnp.asarray(reward, float_dtype()).reshape(())
+        flags = (jnp.asarray(x, bool).reshape(()) for x in (terminal, timed_out))
+        return Step(_as_array(info["final_observation"]), state, cost, *flags)
+
+    def succeeded(self, outcome: Outcome) -> jax.Array:
+        return outcome.terminal if self.success is None else self.success(outcome)
+
+
+def _as_array(obs: Any) -> jax.Array:
+    return obs if isinstance(obs, jax.Array) else ravel_pytree(obs)[0]
+
+
+def _finite_box(space: Any) -> Any:
+    """A space's bounds, unless it uses huge numbers to say that it has none."""
+    if not isinstance(space, spaces.Box):
+        return None
+    box = np.asarray(space.low, float), np.asarray(space.high, float)
+    return box if max(np.abs(side).max() for side in box) < 1e30 else None

@@ -1,0 +1,75 @@
+"""The default range of values, from the data's costs. Costs themselves are never shifted."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from fqi_jax._checks import Checks, as_array, check_shape, float_dtype, is_traced
+from fqi_jax.data import Data, Episodes, Transitions
+
+Range = tuple[jax.Array, jax.Array]
+
+
+def checked_range(checks: Checks, value_range: Any) -> Any:
+    if value_range is None:
+        return None
+    pair = as_array("value_range", value_range, float_dtype())
+    check_shape("value_range", pair, (2,))
+    checks.finite("value_range", pair)
+    checks.require("value_range", pair, pair[0] < pair[1], "be (low, high) with low < high")
+    return pair[0], pair[1]
+
+
+def require_bounded_returns(data: Data, discount: Any) -> None:
+    """Refuse data from which no range follows. Under a trace the range is NaN instead."""
+    if isinstance(data, Episodes) or data.episode is not None or is_traced(data, discount):
+        return
+    if discount == 1 and _cost_hull(data)[2]:
+        raise ValueError(
+            "at discount 1 the costs do not bound the values: pass value_range=(low, high), "
+            "or give the data episode= so that the logged returns can be used"
+        )
+
+
+def default_range(data: Data, discount: jax.Array) -> Range:
+    """Bounds on the discounted sum of costs, or NaN if none can be given."""
+    if isinstance(data, Episodes):
+        hulls = jax.lax.map(lambda step: _cost_hull(data.step(step)), jnp.arange(data.horizon))
+        low, high, ongoing = hulls[0].min(), hulls[1].max(), hulls[2].any()
+        steps = (discount ** jnp.arange(data.horizon, dtype=low.dtype)).sum()
+        return _widened(*(jnp.where(ongoing, side * steps, side) for side in (low, high)))
+    low, high, ongoing = _cost_hull(data)
+    returns = jax.lax.cond(
+        discount < 1,
+        lambda: (low / (1 - discount), high / (1 - discount)),
+        lambda: _logged_returns(data),
+    )
+    return _widened(jnp.where(ongoing, returns[0], low), jnp.where(ongoing, returns[1], high))
+
+
+def _widened(low: jax.Array, high: jax.Array) -> Range:
+    return low, jnp.where(high == low, low + 1, high)
+
+
+def _cost_hull(rows: Transitions) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The least and greatest cost, with 0, and whether any cost precedes an episode's end."""
+    cost = rows.cost if rows.weight is None else jnp.where(rows.weight > 0, rows.cost, 0)
+    ongoing = jnp.where(rows.terminal, 0, jnp.abs(cost)).max() > 0
+    return jnp.minimum(cost.min(), 0), jnp.maximum(cost.max(), 0), ongoing
+
+
+def _logged_returns(rows: Transitions) -> Range:
+    """The range of the returns from every row, doubled: a new policy may pass the logged ones."""
+    if rows.episode is None:
+        return jnp.full((), jnp.nan, rows.cost.dtype), jnp.full((), jnp.nan, rows.cost.dtype)
+    order = jnp.argsort(rows.episode, stable=True)
+    episode, cost = rows.episode[order], jnp.where(rows.row_weight > 0, rows.cost, 0)[order]
+
+    def add(later: jax.Array, row: Any) -> tuple[jax.Array, jax.Array]:
+        total = row[0] + jnp.where(row[1], later, 0)
+        return total, total
+
+    continues = episode == jnp.roll(episode, -1)
+    _, returns = jax.lax.scan(add, jnp.zeros((), cost.dtype), (cost, continues), reverse=True)
+    return 2 * jnp.minimum(returns.min(), 0), 2 * jnp.maximum(returns.max(), 0)
