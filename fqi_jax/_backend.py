@@ -1,5 +1,6 @@
 """The choices that differ between a CPU and an accelerator, and reductions across devices."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,26 @@ def on_cpu() -> bool:
 
 def chunk_rows(row_size: int) -> int:
     """Rows to process at once: what a CPU's cache holds, or enough to fill an accelerator."""
-    return max(2048, (2**17 if on_cpu() else 2**26) // row_size)
+    return max(2048, (2**18 if on_cpu() else 2**26) // row_size)
+
+
+def least(x: jax.Array) -> jax.Array:
+    """The minimum over the last axis. Unrolled if that is short, to fuse with its neighbours."""
+    if x.shape[-1] > 8:
+        return x.min(-1)
+    return functools.reduce(jnp.minimum, [x[..., i] for i in range(x.shape[-1])])
+
+
+def unfused(compute: Callable[[], Any], non_negative: jax.Array) -> Any:
+    """`compute()`, written to memory before anything uses it.
+
+    On a CPU, XLA drops optimisation barriers before it fuses, and does not vectorise a fusion
+    that slices or reshapes. It cannot fuse across a branch, even one that is always taken.
+    """
+    if not on_cpu():
+        return compute()
+    shapes = jax.eval_shape(compute)
+    return jax.lax.cond(non_negative >= 0, compute, lambda: jax.tree.map(jnp.zeros_like, shapes))
 
 
 def lanes_in_turn(function: Callable[..., Any]) -> Callable[..., Any]:

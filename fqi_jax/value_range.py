@@ -35,8 +35,7 @@ def require_bounded_returns(data: Data, discount: Any) -> None:
 def default_range(data: Data, discount: jax.Array) -> Range:
     """Bounds on the discounted sum of costs, or NaN if none can be given."""
     if isinstance(data, Episodes):
-        hulls = jax.lax.map(lambda step: _cost_hull(data.step(step)), jnp.arange(data.horizon))
-        low, high, ongoing = hulls[0].min(), hulls[1].max(), hulls[2].any()
+        low, high, ongoing = _episode_cost_hull(data)
         steps = (discount ** jnp.arange(data.horizon, dtype=low.dtype)).sum()
         return _widened(*(jnp.where(ongoing, side * steps, side) for side in (low, high)))
     low, high, ongoing = _cost_hull(data)
@@ -57,6 +56,15 @@ def _cost_hull(rows: Transitions) -> tuple[jax.Array, jax.Array, jax.Array]:
     cost = rows.cost if rows.weight is None else jnp.where(rows.weight > 0, rows.cost, 0)
     ongoing = jnp.where(rows.terminal, 0, jnp.abs(cost)).max() > 0
     return jnp.minimum(cost.min(), 0), jnp.maximum(cost.max(), 0), ongoing
+
+
+def _episode_cost_hull(data: Episodes) -> tuple[jax.Array, jax.Array, jax.Array]:
+    if "length" in data.columns or "weight" in data.columns:
+        hulls = jax.lax.map(lambda step: _cost_hull(data.step(step)), jnp.arange(data.horizon))
+        return hulls[0].min(), hulls[1].max(), hulls[2].any()
+    lows, highs = data.columns["cost"].min(1), data.columns["cost"].max(1)
+    ongoing = ((lows != 0) | (highs != 0))[:-1].any()
+    return jnp.minimum(lows.min(), 0), jnp.maximum(highs.max(), 0), ongoing
 
 
 def _logged_returns(rows: Transitions) -> Range:

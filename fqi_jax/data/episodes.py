@@ -139,20 +139,26 @@ class Episodes:
 
     def step(self, step: Any) -> Transitions:
         """One row per episode. Ended episodes have weight 0, and last steps are terminal."""
+        return self.rows_between(step, self.slice_at(step), self.slice_at(step + 1))
 
-        def at(name: str, index: Any) -> Any:
-            if name not in self.columns:
-                return None
-            column = jax.lax.dynamic_index_in_dim(self.columns[name], index, keepdims=False)
-            return jnp.moveaxis(column, -1, 0)
+    def slice_at(self, step: Any) -> dict[str, jax.Array]:
+        """The entries of the per-step columns, with the episode axis still last."""
+        return {
+            name: jax.lax.dynamic_index_in_dim(column, step, keepdims=False, allow_negative_indices=False)
+            for name, column in self.columns.items()
+            if column.ndim > 1
+        }
 
-        cost, weight = at("cost", step), at("weight", step)
+    def rows_between(self, step: Any, now: dict[str, Any], then: dict[str, Any]) -> Transitions:
+        """`step(step)`, from the slices at `step` and the step after."""
+        now, then = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), (now, then))
+        weight = now.get("weight")
         if "length" in self.columns:
-            weight = jnp.where(step < self.length, 1 if weight is None else weight, 0 * cost)
+            weight = jnp.where(step < self.length, now.get("weight", 1), jnp.zeros_like(now["cost"]))
         return Transitions(
-            at("obs", step), at("action", step), cost, at("obs", step + 1),
-            step + 1 >= self.length, self.obs_bounds, self.status, self.num_actions,
-            weight, at("allowed", step), at("allowed", step + 1),
+            now["obs"], now["action"], now["cost"], then["obs"], step + 1 >= self.length,
+            self.obs_bounds, self.status, self.num_actions,
+            weight, now.get("allowed"), then.get("allowed"),
         )  # fmt: skip
 
     def transitions(self, size: int | None = None) -> Transitions:

@@ -63,13 +63,13 @@ def fit_to_fixed_point(problem: Problem, rows: Transitions, start: Any, follow: 
     # A table starts from its own values. A link cannot express q = 0, so the discount does.
     first_discount = problem.discount if isinstance(problem.model, TableModel) else 0.0
     targets = problem.targets(policy, rows, first_discount, follow)
-    _, whitener, solve = jax.eval_shape(regression.fit, start, targets.target)
+    _, _, solve = jax.eval_shape(regression.fit, start, targets.target)
     entry = jax.eval_shape(problem.report, rows, targets, solve)
     info = jax.tree.map(lambda x: jnp.zeros(problem.max_iterations, x.dtype), entry)
     far, no = jnp.full((), jnp.inf, rows.cost.dtype), jnp.bool_(False)
     trail = _Trail(far, targets.value, jnp.zeros_like(far), far, no, no)
-    whitener = jax.tree.map(jnp.zeros_like, whitener)
-    state = _State(start, whitener, targets, trail, info._replace(count=jnp.int32(0)))
+    info = info._replace(count=jnp.int32(0))
+    state = _State(start, regression.no_whitener(), targets, trail, info)
     params, _, _, trail, info = jax.lax.while_loop(unfinished, iterate, state)
 
     capped = info.count < problem.iterations if counted else ~trail.settled & ~trail.oscillating

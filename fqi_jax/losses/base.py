@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 
+from fqi_jax._backend import least
 from fqi_jax._pytree import pytree, replace
 
 
@@ -108,7 +109,8 @@ class ScalarLoss(Loss):
     def best(self, outputs: jax.Array, allowed: jax.Array, judge: Any = None) -> jax.Array:
         if judge is not None:
             return super().best(outputs, allowed, judge)
-        return jnp.where(allowed, outputs[..., 0], jnp.finfo(outputs.dtype).max).min(-1)[..., None]
+        masked = jnp.where(allowed, outputs[..., 0], jnp.finfo(outputs.dtype).max)
+        return least(masked)[..., None]
 
     def target(self, cost: jax.Array, discount: jax.Array, forecast: jax.Array) -> jax.Array:
         value = (cost + discount * forecast[..., 0])[..., None]
@@ -121,12 +123,11 @@ class ScalarLoss(Loss):
         return jnp.clip((values - low) / (high - low), 0, 1)
 
 
-def sigmoid_parts(logit: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """exp(-|z|) and sigmoid(-|z|), from which both tails follow without cancellation."""
-    decay = jnp.exp(-jnp.abs(logit))
-    return decay, decay / (1 + decay)
+def sigmoid_tail(logit: jax.Array) -> jax.Array:
+    """sigmoid(-|z|), from which both p and 1 - p follow without cancellation."""
+    return 1 / (1 + jnp.exp(jnp.abs(logit)))
 
 
 def residual(logit: jax.Array, tail: jax.Array, target: jax.Array) -> jax.Array:
     """sigmoid(z) - target, given tail = sigmoid(-|z|)."""
-    return jnp.where(logit > 0, (1 - target) - tail, tail - target)
+    return ((logit > 0) - target) + jnp.where(logit > 0, -tail, tail)

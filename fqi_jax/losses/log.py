@@ -3,8 +3,9 @@
 import jax
 import jax.numpy as jnp
 
+from fqi_jax._fast_math import surprise_of_complement
 from fqi_jax._pytree import pytree
-from fqi_jax.losses.base import ScalarLoss, residual, sigmoid_parts
+from fqi_jax.losses.base import ScalarLoss, residual, sigmoid_tail
 
 
 @pytree
@@ -16,10 +17,11 @@ class LogLoss(ScalarLoss):
         return y * jax.nn.softplus(-z) + (1 - y) * jax.nn.softplus(z)
 
     def loss_and_slope(self, outputs: jax.Array, target: jax.Array) -> tuple[jax.Array, jax.Array]:
-        decay, tail = sigmoid_parts(outputs)
-        loss = jnp.log1p(decay) + outputs * jnp.where(outputs > 0, 1 - target, -target)
-        return loss[..., 0], residual(outputs, tail, target)
+        z, y = outputs[..., 0], target[..., 0]
+        tail = sigmoid_tail(z)
+        loss = surprise_of_complement(tail) + z * ((z > 0) - y)
+        return loss, residual(z, tail, y)[..., None]
 
     def curvature(self, outputs: jax.Array) -> jax.Array:
-        _, tail = sigmoid_parts(outputs[..., 0])
+        tail = sigmoid_tail(outputs[..., 0])
         return tail * (1 - tail)

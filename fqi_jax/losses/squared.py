@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from fqi_jax._pytree import pytree, replace, static
-from fqi_jax.losses.base import ScalarLoss, residual, sigmoid_parts
+from fqi_jax.losses.base import ScalarLoss, residual, sigmoid_tail
 
 
 @pytree
@@ -45,14 +45,15 @@ class SquaredLoss(ScalarLoss):
     def loss_and_slope(self, outputs: jax.Array, target: jax.Array) -> tuple[jax.Array, jax.Array]:
         if not self.saturates:
             return self(outputs, target), 2 * (outputs - target)
-        _, tail = sigmoid_parts(outputs)
-        error = residual(outputs, tail, target)
-        return (error**2)[..., 0], 2 * error * tail * (1 - tail)
+        z, y = outputs[..., 0], target[..., 0]
+        tail = sigmoid_tail(z)
+        error = residual(z, tail, y)
+        return error**2, (2 * error * tail * (1 - tail))[..., None]
 
     def curvature(self, outputs: jax.Array) -> jax.Array:
         if not self.saturates:
             return jnp.full_like(outputs[..., 0], 2)
-        _, tail = sigmoid_parts(outputs[..., 0])
+        tail = sigmoid_tail(outputs[..., 0])
         return 2 * (tail * (1 - tail)) ** 2  # Gauss-Newton: the true curvature can be negative
 
 

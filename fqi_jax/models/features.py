@@ -59,7 +59,7 @@ def standardised(x: jax.Array, scaling: tuple[jax.Array, jax.Array] | None) -> j
     if scaling is None:
         return x
     mean, deviation = scaling
-    return (x - mean[None, :, None]) / deviation[None, :, None]
+    return (x - mean[None, :, None]) * (1 / deviation)[None, :, None]
 
 
 @pytree

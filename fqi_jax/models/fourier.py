@@ -8,34 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from fqi_jax._checks import check_count, float_dtype
+from fqi_jax._fast_math import cos_turns
 from fqi_jax._pytree import pytree, replace, static
 from fqi_jax.data import Data
 from fqi_jax.models.features import FeatureModel, check_feature_count, standardised
 
-# sin(2 pi u) / u as a polynomial in u squared, for |u| <= 1/4.
-_SINE = np.polynomial.Chebyshev.interpolate(
-    lambda square: 2 * np.pi * np.sinc(2 * np.sqrt(square)), 4, domain=[0, 1 / 16]
-).convert(kind=np.polynomial.Polynomial)
 
-
-def cos_turns(turns: jax.Array) -> jax.Array:
-    """cos(2 pi turns). In float32 a polynomial, since XLA's CPU cosine is not vectorised."""
-    if turns.dtype != jnp.float32:
-        return jnp.cos(2 * jnp.pi * turns)
-    u = jnp.abs(turns - jnp.floor(turns) - 0.5) - 0.25
-    series: Any = 0.0
-    for coefficient in _SINE.coef[::-1]:
-        series = series * (u * u) + float(coefficient)
-    return u * series
-
-
-def _project(frequencies: jax.Array, x: jax.Array) -> jax.Array:
-    """[F, D] times [K, D, B]. A short sum fuses with the cosine, and a product would not."""
+def _waves(frequencies: jax.Array, phases: jax.Array, x: jax.Array) -> jax.Array:
+    """Cosines [K, F, B] of `x` [K, D, B]. `frequencies` [F, D] and `phases` [F] are in turns."""
+    turns = phases[None, :, None]
     if x.shape[1] > 4:
         stacked = jnp.broadcast_to(frequencies, (len(x), *frequencies.shape))
-        return jnp.matmul(stacked, x, precision="highest")
-    terms = [frequencies[None, :, d, None] * x[:, d, None] for d in range(x.shape[1])]
-    return sum(terms[1:], terms[0])
+        return cos_turns(turns + jnp.matmul(stacked, x, precision="highest"))
+    for d in range(x.shape[1]):  # a short sum fuses with the cosine; a product would not
+        turns += frequencies[None, :, d, None] * x[:, d, None]
+    return cos_turns(turns)
 
 
 @pytree
@@ -62,9 +49,9 @@ class Fourier(FeatureModel):
 
     def basis(self, x: jax.Array) -> jax.Array:
         low, high = self.bounds
-        unit = standardised(x, (low, jnp.where(high > low, high - low, 1)))
         grid = np.indices((self.order + 1,) * len(low)).reshape(len(low), -1).T
-        return cos_turns(_project(jnp.asarray(grid / 2, x.dtype), unit))
+        frequencies = jnp.asarray(grid / 2, x.dtype) * jnp.where(high > low, 1 / (high - low), 0)[None]
+        return _waves(frequencies, -(frequencies * low[None]).sum(1), x)
 
 
 @pytree
@@ -97,5 +84,4 @@ class RandomFourier(FeatureModel):
         assert self.waves is not None
         frequencies, phases = self.waves
         amplitude = jnp.full_like(phases, min(1, math.sqrt(2 / self.features))).at[0].set(1)
-        turns = _project(frequencies, standardised(x, self.scaling)) + phases[None, :, None]
-        return amplitude[None, :, None] * cos_turns(turns)
+        return amplitude[None, :, None] * _waves(frequencies, phases, standardised(x, self.scaling))

@@ -31,6 +31,10 @@ class Regression(abc.ABC):
     ) -> tuple[Any, Any, SolveInfo]:
         """Fit `target` [N, W], starting from `params`. The rest is as in `solver.minimise`."""
 
+    def no_whitener(self) -> jax.Array | None:
+        """The whitener that a loop carries into its first fit."""
+        return None
+
     def logged(self) -> jax.Array:
         """The total weight [A] of each action's rows."""
         chosen = self.rows.action[None] == jnp.arange(self.rows.num_actions)[:, None]
@@ -50,6 +54,10 @@ class SolvedRegression(Regression):
 
     @abc.abstractmethod
     def objective(self, target: jax.Array) -> Objective: ...
+
+    def no_whitener(self) -> jax.Array | None:
+        target = jnp.zeros((len(self.rows.cost), self.loss.width))
+        return self.solver.no_whitener(self.objective(target), self.params)
 
     def fit(
         self, params: Any, target: jax.Array, whitener: Any = None, refresh: Any = True

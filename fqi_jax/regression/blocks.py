@@ -5,12 +5,12 @@ the logging policy, N rows fit into N / B + A blocks of B, so the shapes are sta
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from fqi_jax._backend import chunk_rows
+from fqi_jax._backend import chunk_rows, unfused
 
 WORD = 32
 
@@ -25,19 +25,29 @@ class Blocks(NamedTuple):
 
     def gather(self, column: jax.Array) -> jax.Array:
         """`column` [N, ...] as [C, K, B, ...]."""
-        return column.at[self.row].get(mode="promise_in_bounds")
+        return _unchecked(column, self.row)
+
+
+def _unchecked(array: jax.Array, index: Any) -> jax.Array:
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def group_by_action(action: jax.Array, num_actions: int, row_size: int) -> Blocks:
-    rows = len(action)
+    rows, spare = len(action), -len(action) % WORD
     size = 2 ** min(10, max(3, round(math.log2(8 * rows / num_actions) / 2)))
-    needed = (rows + num_actions * (size - 1)) // size
+    needed = (rows + spare + num_actions * (size - 1)) // size
     chunks = max(1, needed * size // chunk_rows(row_size))
     shape = (chunks, -(-needed // chunks), size)
 
-    slot, counts, first_block = _slots(action, num_actions, size)
-    row = jnp.zeros(math.prod(shape), jnp.int32).at[slot].set(
-        jnp.arange(rows, dtype=jnp.int32), mode="promise_in_bounds", unique_indices=True
+    # Spare rows complete the last word. They join the last action, and so land in its padding.
+    last = num_actions - 1
+    words = jnp.full(rows + spare, last, jnp.int32)
+    words = jax.lax.dynamic_update_slice(words, jnp.clip(action, 0, last), (0,)).reshape(-1, WORD)
+    slot, counts, first_block = _counting_sort(words, num_actions, size)
+    counts = counts.at[last].add(-spare)
+    row = jnp.zeros(math.prod(shape), jnp.int32).at[slot.ravel()].set(
+        jnp.minimum(jnp.arange(words.size, dtype=jnp.int32), rows - 1),
+        mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False,
     )  # fmt: skip
     block = jnp.arange(shape[0] * shape[1], dtype=jnp.int32)
     owner = (block[:, None] >= first_block[None, 1:]).sum(1, dtype=jnp.int32)
@@ -46,19 +56,25 @@ def group_by_action(action: jax.Array, num_actions: int, row_size: int) -> Block
     return Blocks(row.reshape(shape), filled.reshape(shape), owner.reshape(shape[:2]), counts)
 
 
-def _slots(action: jax.Array, num_actions: int, size: int) -> tuple[jax.Array, ...]:
-    """A counting sort. Counting the bits of 32 rows at a time shortens its slow cumulative sum."""
-    clamped = jnp.clip(action, 0, num_actions - 1)
-    words = jnp.pad(clamped, (0, -len(action) % WORD), constant_values=-1).reshape(1, -1, WORD)
-    chosen = words == jnp.arange(num_actions, dtype=jnp.int32)[:, None, None]
-    bit = (jnp.uint32(1) << jnp.arange(WORD, dtype=jnp.uint32))[None, None]
-    bits = jnp.where(chosen, bit, 0).sum(-1, dtype=jnp.uint32)
+def _counting_sort(words: jax.Array, num_actions: int, size: int) -> tuple[jax.Array, ...]:
+    """Each row's slot. Counting bits, a word of rows at a time, shortens the cumulative sum."""
+    bit = (jnp.uint32(1) << jnp.arange(WORD, dtype=jnp.uint32))[None]
+    chosen = words[None] == jnp.arange(num_actions, dtype=jnp.int32)[:, None, None]
+    bits = jnp.where(chosen, bit[None], 0).sum(-1, dtype=jnp.uint32)
     per_word = jax.lax.population_count(bits).astype(jnp.int32)
     running = jnp.cumsum(per_word, 1)
     counts = running[:, -1]
     blocks = -(-counts // size)
     first_block = jnp.cumsum(blocks) - blocks
+
+    def own(per_action: jax.Array) -> jax.Array:
+        if num_actions > 8:
+            return _unchecked(per_action, (words, jnp.arange(len(words))[:, None]))
+        return jax.lax.select_n(words, *(jnp.broadcast_to(x[:, None], words.shape) for x in per_action))
+
     start = first_block[:, None] * size + running - per_word
-    within = jax.lax.population_count(bits[..., None] & (bit - 1)).astype(jnp.int32)
-    slot = jnp.where(chosen, start[..., None] + within, 0).sum(0, dtype=jnp.int32)
-    return slot.ravel()[: len(action)], counts, first_block
+
+    def slots() -> jax.Array:
+        return own(start) + jax.lax.population_count(own(bits) & (bit - 1)).astype(jnp.int32)
+
+    return unfused(slots, counts[0]), counts, first_block

@@ -18,8 +18,15 @@ CACHED_FEATURES = 2**28
 class _Chunk(NamedTuple):
     inputs: jax.Array  # [K, F, B] features if they are cached, else [K, D, B] observations
     action: jax.Array  # [K]
-    weight: jax.Array  # [K, B]
+    filled: jax.Array  # [K, B]
+    weight: jax.Array | None  # [K, B]
     target: Any = None  # [K, B, W]
+
+    def weigh(self, x: jax.Array) -> jax.Array:
+        """`x` [K, B, ...] times the weights. A final `where` also keeps XLA from fusing a product
+        into a sum, which on a CPU makes the sum 30 times slower."""
+        widen = (..., *[None] * (x.ndim - 2))
+        return jnp.where(self.filled[widen], x if self.weight is None else self.weight[widen] * x, 0)
 
 
 @dataclasses.dataclass
@@ -28,13 +35,13 @@ class LinearRegression(SolvedRegression):
         rows, dtype = self.rows, self.params.dtype
         row_size = self.model.row_size(self.params)
         self.blocks = blocks = group_by_action(rows.action, rows.num_actions, row_size)
-        columns = rows.obs.reshape(len(rows.obs), -1).T.astype(dtype)
-        inputs = jax.vmap(blocks.gather, out_axes=2)(columns)
+        inputs = blocks.gather(rows.obs.reshape(len(rows.obs), -1)).swapaxes(2, 3).astype(dtype)
         self.cached = blocks.row.size * self.params.shape[-1] <= CACHED_FEATURES
         if self.cached:
             inputs = jax.vmap(self.model.basis)(inputs)
-        weight = jnp.ones((), dtype) if rows.weight is None else blocks.gather(rows.weight)
-        self.chunks = _Chunk(inputs, blocks.action, jnp.where(blocks.filled, weight, 0))
+        weight = None if rows.weight is None else blocks.gather(rows.weight)
+        filled = blocks.filled if weight is None else blocks.filled & (weight > 0)
+        self.chunks = _Chunk(inputs, blocks.action, filled, weight)
         self.penalty = (self.ridge * jnp.ones(self.params.shape[-1], dtype)).at[0].set(0)
 
     def logged(self) -> jax.Array:
@@ -50,8 +57,8 @@ class LinearRegression(SolvedRegression):
                 features = self._features(chunk)
                 outputs = _outputs(params[chunk.action], features)
                 loss, slope = self.loss.loss_and_slope(outputs, chunk.target)
-                grad = jnp.einsum("kfb,kbw->kwf", features, chunk.weight[..., None] * slope)
-                return (chunk.weight * loss).sum(), self._by_action(chunk, grad)
+                grad = jnp.einsum("kfb,kbw->kwf", features, chunk.weigh(slope))
+                return chunk.weigh(loss).sum(), self._by_action(chunk, grad)
 
             value, grad = self.shards.sum(sum_over_chunks(one, chunks))
             pull = self.penalty[None, None] * params
@@ -65,14 +72,14 @@ class LinearRegression(SolvedRegression):
         def one(chunk: _Chunk) -> jax.Array:
             features = self._features(chunk)
             bend = self.loss.curvature(_outputs(params[chunk.action], features))
-            return self._by_action(chunk, _gram(features, chunk.weight * bend))
+            return self._by_action(chunk, _gram(features, chunk.weigh(bend)))
 
         return self.shards.sum(sum_over_chunks(one, self.chunks)) + jnp.diag(self.penalty)[None]
 
     def _reach(self, direction: jax.Array, limit: jax.Array) -> jax.Array:
         def one(chunk: _Chunk) -> jax.Array:
             change = jnp.abs(_outputs(direction[chunk.action], self._features(chunk)))
-            return jnp.where(chunk.weight[..., None] > 0, change, 0).max()
+            return jnp.where(chunk.filled[..., None], change, 0).max()
 
         def measured() -> jax.Array:
             return self.shards.max(jax.lax.map(one, self.chunks).max())
@@ -98,7 +105,7 @@ def _gram(features: jax.Array, weight: jax.Array) -> jax.Array:
     """Each block's sum of weight * phi phi', [K, F, F]."""
     if on_cpu() and features.shape[1] <= 12:  # XLA's matrix-vector kernel wins on thin matrices
         columns = [
-            jnp.einsum("kfb,kb->kf", features, weight * features[:, j])
+            jnp.einsum("kfb,kb->kf", features, weight * features[:, j] if j else weight)
             for j in range(features.shape[1])
         ]
         return jnp.stack(columns, 1)

@@ -51,5 +51,5 @@ class BFGS(QuasiNewton):
     whiten: bool = static(default=False, kw_only=True)
     restart: int | None = static(default=None, kw_only=True)
 
-    def optimiser(self, line_search: Any, whitened: bool) -> optax.GradientTransformationExtraArgs:
-        return optax.chain(optax.GradientTransformation(_init, _update), line_search)
+    def optimiser(self, whitened: bool) -> optax.GradientTransformation:
+        return optax.GradientTransformation(_init, _update)

@@ -1,0 +1,39 @@
+"""Polynomials for two functions on the hot path, exact to about float32 rounding.
+
+On a CPU they are several times faster than XLA's own. Float64 uses the library functions.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def _interpolant(function: Callable[[Any], Any], degree: int, end: float) -> list[float]:
+    series = np.polynomial.Chebyshev.interpolate(function, degree, domain=[0, end])
+    return series.convert(kind=np.polynomial.Polynomial).coef.tolist()
+
+
+def _horner(coefficients: list[float], x: jax.Array) -> jax.Array:
+    total: Any = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+_COSINE = [1.0, *_interpolant(lambda s: (np.cos(2 * np.pi * np.sqrt(s)) - 1) / s, 5, 0.25)]
+_LOGARITHM = _interpolant(lambda p: -np.log1p(-p) / p, 8, 0.5)
+
+
+def cos_turns(turns: jax.Array) -> jax.Array:
+    """cos(2 pi turns)."""
+    if turns.dtype != jnp.float32:
+        return jnp.cos(2 * jnp.pi * turns)
+    return _horner(_COSINE, (turns - jnp.rint(turns)) ** 2)
+
+
+def surprise_of_complement(p: jax.Array) -> jax.Array:
+    """-log(1 - p), for p in [0, 1/2]."""
+    return p * _horner(_LOGARITHM, p) if p.dtype == jnp.float32 else -jnp.log1p(-p)
