@@ -51,7 +51,9 @@ def sklearn_newton() -> Regress:
     from sklearn.linear_model import LogisticRegression
 
     def regress(features: np.ndarray, target: np.ndarray, start: np.ndarray) -> np.ndarray:
-        model = LogisticRegression(C=1 / RIDGE, solver="newton-cholesky", warm_start=True, tol=1e-10)
+        model = LogisticRegression(
+            C=1 / RIDGE, solver="newton-cholesky", warm_start=True, tol=1e-10
+        )
         # Its Newton steps are not capped, and fail from an intercept that has saturated.
         if abs(start[0]) < 15 or np.abs(start[1:]).max() > 1:
             model.coef_, model.intercept_ = start[None, 1:].copy(), start[:1].copy()

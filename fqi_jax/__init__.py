@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fqi_jax._files import write_csv
 from fqi_jax._pytree import pytree, static
 from fqi_jax.bellman import bellman_target
 from fqi_jax.data import Episodes, Transitions
@@ -38,6 +39,11 @@ __version__ = "0.1.0"
 _ON_DEMAND = {
     "GymnaxTask": "tasks.gymnax_task",
     "MountainCar": "tasks.mountain_car",
+    "load": "storage",
+    "save": "storage",
+    "sweep": "sweeps",
+    "summarise": "sweeps",
+    "paired_difference": "sweeps",
 }
 
 

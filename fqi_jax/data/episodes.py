@@ -144,7 +144,9 @@ class Episodes:
     def slice_at(self, step: Any) -> dict[str, jax.Array]:
         """The entries of the per-step columns, with the episode axis still last."""
         return {
-            name: jax.lax.dynamic_index_in_dim(column, step, keepdims=False, allow_negative_indices=False)
+            name: jax.lax.dynamic_index_in_dim(
+                column, step, keepdims=False, allow_negative_indices=False
+            )
             for name, column in self.columns.items()
             if column.ndim > 1
         }
@@ -154,7 +156,9 @@ class Episodes:
         now, then = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), (now, then))
         weight = now.get("weight")
         if "length" in self.columns:
-            weight = jnp.where(step < self.length, now.get("weight", 1), jnp.zeros_like(now["cost"]))
+            weight = jnp.where(
+                step < self.length, now.get("weight", 1), jnp.zeros_like(now["cost"])
+            )
         return Transitions(
             now["obs"], now["action"], now["cost"], then["obs"], step + 1 >= self.length,
             self.obs_bounds, self.status, self.num_actions,

@@ -50,7 +50,9 @@ class Fourier(FeatureModel):
     def basis(self, x: jax.Array) -> jax.Array:
         low, high = self.bounds
         grid = np.indices((self.order + 1,) * len(low)).reshape(len(low), -1).T
-        frequencies = jnp.asarray(grid / 2, x.dtype) * jnp.where(high > low, 1 / (high - low), 0)[None]
+        frequencies = (
+            jnp.asarray(grid / 2, x.dtype) * jnp.where(high > low, 1 / (high - low), 0)[None]
+        )
         return _waves(frequencies, -(frequencies * low[None]).sum(1), x)
 
 

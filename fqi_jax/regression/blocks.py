@@ -70,7 +70,9 @@ def _counting_sort(words: jax.Array, num_actions: int, size: int) -> tuple[jax.A
     def own(per_action: jax.Array) -> jax.Array:
         if num_actions > 8:
             return _unchecked(per_action, (words, jnp.arange(len(words))[:, None]))
-        return jax.lax.select_n(words, *(jnp.broadcast_to(x[:, None], words.shape) for x in per_action))
+        return jax.lax.select_n(
+            words, *(jnp.broadcast_to(x[:, None], words.shape) for x in per_action)
+        )
 
     start = first_block[:, None] * size + running - per_word
 

@@ -26,7 +26,9 @@ class _Chunk(NamedTuple):
         """`x` [K, B, ...] times the weights. A final `where` also keeps XLA from fusing a product
         into a sum, which on a CPU makes the sum 30 times slower."""
         widen = (..., *[None] * (x.ndim - 2))
-        return jnp.where(self.filled[widen], x if self.weight is None else self.weight[widen] * x, 0)
+        return jnp.where(
+            self.filled[widen], x if self.weight is None else self.weight[widen] * x, 0
+        )
 
 
 @dataclasses.dataclass

@@ -97,7 +97,9 @@ def _screen(key: jax.Array, source: Any, successes: Any, budget: Any, episodes: 
         return winners, found + won.sum(dtype=jnp.int32), tried + len(batch)
 
     start = 2**30 + jnp.arange(episodes, dtype=jnp.int32), jnp.int32(0), jnp.int32(0)
-    return jax.lax.while_loop(lambda c: (c[1] < successes) & (c[2] < budget), screen_batch, start)[0]
+    return jax.lax.while_loop(lambda c: (c[1] < successes) & (c[2] < budget), screen_batch, start)[
+        0
+    ]
 
 
 def _redraw(

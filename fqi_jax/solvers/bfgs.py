@@ -37,7 +37,9 @@ def _update(grad: Any, memory: Any, position: Any = None) -> tuple[jax.Array, _M
     )
     # Nothing is known of the scale at first, so the first trial is at most of length 1.
     scale = jnp.where(memory.started, 1, jnp.minimum(1, 1 / jnp.linalg.norm(grad)))
-    return -scale * inverse_hessian @ grad, _Memory(inverse_hessian, position, grad, jnp.bool_(True))
+    return -scale * inverse_hessian @ grad, _Memory(
+        inverse_hessian, position, grad, jnp.bool_(True)
+    )
 
 
 @pytree

@@ -159,6 +159,4 @@ class LBFGS(QuasiNewton):
         memory = self.memory
         if whitened and self.restart is not None:  # more would never be filled
             memory = max(1, min(memory, self.restart - 1))
-        return optax.lbfgs(
-            memory_size=memory, scale_init_precond=not whitened, linesearch=None
-        )
+        return optax.lbfgs(memory_size=memory, scale_init_precond=not whitened, linesearch=None)

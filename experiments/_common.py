@@ -1,0 +1,36 @@
+"""Where experiments keep their work, and where they publish it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import fqi_jax as fj
+from fqi_jax import plots
+
+ROOT = Path(__file__).parent.parent
+
+
+def use_every_core() -> None:
+    if jax.config.jax_num_cpu_devices < 1:
+        jax.config.update("jax_num_cpu_devices", min(8, os.cpu_count() or 1))
+
+
+def workspace(name: str) -> Path:
+    """The folder that a run resumes from. Delete it to start afresh."""
+    return ROOT / "results" / name
+
+
+def publish(name: str, rows: Any = None, figure: Any = None) -> None:
+    if rows is not None:
+        fj.write_csv(ROOT / "experiments" / "results" / f"{name}.csv", rows)
+    if figure is not None:
+        plots.write(ROOT / "docs" / "figures" / f"{name}.png", figure)
+
+
+def show(title: str, summaries: list[dict[str, Any]]) -> None:
+    print(title)
+    for row in summaries:
+        setting = ", ".join(f"{name} {row[name]}" for name in list(row)[: list(row).index("mean")])
+        print("  {}: {mean:.3g} [{low:.3g}, {high:.3g}], {seeds} seeds".format(setting, **row))

@@ -1,0 +1,51 @@
+"""Argument types and flags that several commands share."""
+
+import argparse
+import os
+
+import jax
+
+MAX_CPU_DEVICES = 8
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def whole_numbers(text: str) -> list[int]:
+    try:
+        return [int(number) for number in names(text) or [text]]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of whole numbers") from None
+
+
+def add_device_flags(parser: argparse.ArgumentParser) -> None:
+    flags = parser.add_argument_group("devices")
+    flags.add_argument("--cpu-devices", type=int, metavar="N", help="default: one per core, to 8")
+    flags.add_argument("--distributed", action="store_true", help="join a Slurm or MPI job")
+    flags.add_argument("--coordinator", metavar="HOST:PORT", help="join processes by hand")
+    flags.add_argument("--processes", type=int, metavar="N", help="with --coordinator")
+    flags.add_argument("--process-id", type=int, metavar="I", help="with --coordinator")
+
+
+def start_devices(arguments: argparse.Namespace) -> None:
+    """Must run before JAX first computes anything."""
+    count = arguments.cpu_devices
+    if count is not None and not 1 <= count <= 1024:
+        raise ValueError(f"--cpu-devices must be from 1 to 1024, got {count}")
+    by_hand = arguments.coordinator, arguments.processes, arguments.process_id
+    if None in by_hand and by_hand != (None, None, None):
+        raise ValueError("--coordinator, --processes and --process-id go together")
+    preset = "device_count" in os.environ.get("XLA_FLAGS", "") or jax.config.jax_num_cpu_devices > 0
+    if count is not None or not preset:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        jax.config.update("jax_num_cpu_devices", count or min(cores or 1, MAX_CPU_DEVICES))
+    if arguments.coordinator is not None:
+        # Left alone, the coordinator would listen on every interface.
+        jax.distributed.initialize(
+            *by_hand,
+            coordinator_bind_address=arguments.coordinator,
+            cluster_detection_method="deactivate",
+        )
+    elif arguments.distributed:
+        jax.distributed.initialize()

@@ -1,0 +1,61 @@
+"""A folder that lets a long run resume: its settings, and one line per finished piece."""
+
+import importlib.metadata
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from fqi_jax._files import PathLike, atomic
+
+VERSION = 1
+
+
+def environment() -> dict[str, Any]:
+    """The versions and hardware behind a result."""
+    packages = {name: importlib.metadata.version(name) for name in ("jax", "optax", "flax")}
+    device = {"device": jax.devices()[0].device_kind, "devices": jax.device_count()}
+    return {"fqi_jax": importlib.import_module("fqi_jax").__version__} | packages | device
+
+
+def claim(folder: PathLike, settings: dict[str, Any]) -> None:
+    """Mark `folder` as holding a run with `settings`, or refuse it if it holds another."""
+    path = Path(folder, "settings.json")
+    settings = json.loads(json.dumps({"format": VERSION} | settings))
+    if not path.exists():
+        with atomic(path, "w") as file:
+            json.dump(settings, file, indent=1)
+        return
+    try:
+        stored = dict(json.loads(path.read_bytes()))
+    except (TypeError, ValueError):
+        raise ValueError(f"{path} is not a run's settings: choose another folder") from None
+    for name in settings | stored:
+        if stored.get(name) != settings.get(name):
+            raise ValueError(
+                f"{folder} holds a run with other settings: {name} is {stored.get(name)} there "
+                f"and {settings.get(name)} here. Choose another folder"
+            )
+
+
+def read(folder: PathLike) -> list[dict[str, Any]]:
+    """The rows so far. A last line that a kill cut short is removed."""
+    path = Path(folder, "journal.jsonl")
+    if not path.exists():
+        return []
+    text = path.read_bytes()
+    whole = text[: text.rfind(b"\n") + 1]
+    os.truncate(path, len(whole))
+    try:
+        return [row for line in whole.splitlines() for row in json.loads(line)["rows"]]
+    except (KeyError, TypeError, ValueError):
+        raise ValueError(f"{path} is damaged: remove it, or choose another folder") from None
+
+
+def append(folder: PathLike, rows: list[dict[str, Any]]) -> None:
+    with Path(folder, "journal.jsonl").open("a", encoding="utf-8") as file:
+        file.write(json.dumps({"environment": environment(), "rows": rows}) + "\n")
+        file.flush()
+        os.fsync(file.fileno())

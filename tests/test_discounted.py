@@ -1,0 +1,149 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import fqi_jax as fj
+from benchmarks import baselines
+from tests.problems import (
+    UNIT_SQUARE,
+    empirical_mdp,
+    noisy_episodes,
+    random_rows,
+    value_iteration,
+)
+
+STATES = np.arange(12)
+
+
+def assert_close(q, expected, share=1e-4):
+    np.testing.assert_allclose(q, expected, atol=share * np.ptp(expected), rtol=0)
+
+
+@pytest.mark.parametrize("loss", ["log", "squared"])
+@pytest.mark.parametrize(("discount", "ending"), [(0.99, 0.1), (0.99, 0.0), (1.0, 0.1)])
+def test_a_table_matches_value_iteration(loss, discount, ending, key):
+    rows = random_rows(ending=ending)
+    data = fj.Transitions.from_arrays(**rows)
+    result = fj.fqi_run(key, data, loss, model=fj.Tabular(12), discount=discount)
+    expected = value_iteration(*empirical_mdp(rows), discount)
+    span = max(expected.max(), 0) - min(expected.min(), 0)
+    np.testing.assert_allclose(result.policy.q(STATES), expected, atol=1e-4 * span, rtol=0)
+
+
+def test_weights_and_masks_act_in_the_target_and_the_policy(key):
+    rng = np.random.default_rng(3)
+    rows = random_rows() | {"weight": rng.random(3000)}
+    legal = STATES[:, None] % 3 != np.arange(3)
+    masks = {"allowed": legal[rows["obs"]], "next_allowed": legal[rows["next_obs"]]}
+    data = fj.Transitions.from_arrays(**rows, **masks)
+    policy = fj.fqi_run(key, data, model=fj.Tabular(12)).policy
+    expected = value_iteration(*empirical_mdp(rows), 0.99, legal)
+    assert_close(policy.q(STATES)[legal], expected[legal])
+    np.testing.assert_array_equal(policy.act(STATES), np.where(legal, expected, np.inf).argmin(1))
+
+
+@pytest.mark.parametrize("loss", ["log", "squared"])
+def test_evaluation_matches_a_linear_solve(loss, key):
+    rows = random_rows()
+    policy = np.random.default_rng(0).dirichlet(np.ones(3), 12)
+    cost, moves = empirical_mdp(rows)
+    system = np.eye(36) - 0.99 * (moves[..., None] * policy).reshape(36, 36)
+    result = fj.fqe_run(key, fj.Transitions.from_arrays(**rows), policy, loss, model=fj.Tabular(12))
+    assert_close(result.policy.q(STATES).ravel(), np.linalg.solve(system, cost.ravel()))
+
+
+def one_hot(obs):
+    return 10 * jax.nn.one_hot(obs, 12)
+
+
+class Lookup(nn.Module):
+    @nn.compact
+    def __call__(self, obs):
+        return nn.Dense(3)(one_hot(obs))
+
+
+@pytest.mark.parametrize(
+    ("model", "loss", "share"),
+    [
+        (fj.Features(one_hot), "log", 2e-3),
+        (fj.Features(one_hot), "squared_unclipped", 2e-3),
+        (fj.Features(one_hot), fj.HLGauss(atoms=21), 2e-2),
+        (fj.Neural(Lookup()), "squared", 2e-3),
+    ],
+)
+def test_a_model_that_can_express_the_table_finds_it(model, loss, share, key):
+    rows = random_rows()
+    result = fj.fqi_run(key, fj.Transitions.from_arrays(**rows), loss, model=model, discount=0.7)
+    assert_close(result.policy.q(STATES), value_iteration(*empirical_mdp(rows), 0.7), share)
+
+
+@pytest.mark.parametrize("devices", [None, 3])
+def test_chunked_iterations_match_scipy(devices, key):
+    data = noisy_episodes().transitions().take(np.tile(np.arange(1600), 40))  # several chunks
+    result = fj.fqi_run(
+        key, data, discount=0.9, iterations=4, devices=devices and jax.devices("cpu")
+    )
+    regress = baselines.scipy_lbfgs(ftol=1e-14, gtol=1e-9)
+    weights = baselines.discounted(jax.device_get(data), 0.9, 4, regress, order=2)
+    expected = expit(weights @ baselines.fourier(np.asarray(data.obs[:99]), UNIT_SQUARE, 2)).T
+    np.testing.assert_allclose(result.policy.q(data.obs[:99]), expected, atol=1e-3)
+    assert result.info.count == 4
+
+
+def test_discounts_can_be_vmapped(key):
+    rows = random_rows()
+    data, discounts = fj.Transitions.from_arrays(**rows), [0.5, 0.9]
+
+    def fit(discount):
+        return fj.fqi_run(key, data, model=fj.Tabular(12), discount=discount).policy.q(STATES)
+
+    for q, discount in zip(jax.vmap(fit)(jnp.array(discounts)), discounts, strict=True):
+        assert_close(q, value_iteration(*empirical_mdp(rows), discount))
+
+
+def test_a_finite_class_is_judged_by_its_loss(key):
+    data = fj.Transitions.from_arrays([0] * 10, [0] * 10, [1] + [0] * 9, [0] * 10, [1] * 10, 1)
+    model = fj.FiniteClass([[[0.01]], [[0.25]]])  # the mean is 0.1
+    assert fj.fqi_run(key, data, "log", model=model).policy.q(0) == np.float32(0.25)
+    assert fj.fqi_run(key, data, "squared", model=model).policy.q(0) == np.float32(0.01)
+
+
+def test_min_count_and_pessimism(key):
+    action, cost = [0, 0, 0, 0, 1], [1, 0, 0, 0, 0]
+    data = fj.Transitions.from_arrays([0] * 5, action, cost, [0] * 5, [1] * 5, 2)
+
+    def q(**options):
+        return fj.fqi_run(key, data, model=fj.Tabular(1, **options)).policy.q(0)
+
+    np.testing.assert_allclose(q(), [0.25, 0])
+    np.testing.assert_allclose(q(min_count=2), [0.25, np.inf])
+    np.testing.assert_allclose(q(min_count=9), [0.25, np.inf])
+    np.testing.assert_allclose(q(pessimism=0.6), [0.55, 0.6], rtol=1e-6)
+
+
+def test_a_cap_and_an_oscillation_are_reported(key):
+    data = fj.Transitions.from_arrays(**random_rows())
+    with pytest.warns(fj.FitWarning, match="max_iterations"):
+        fj.fqi_run(key, data, model=fj.Tabular(12), max_iterations=3)
+    cycle = fj.Transitions.from_arrays([0, 1], [0, 0], [1, -1], [1, 0], [0, 0], 1)
+    with pytest.warns(fj.FitWarning, match="oscillate"):
+        fj.fqi_run(key, cycle, model=fj.Tabular(2), discount=1)
+
+
+def test_mostly_clipped_targets_warn(key):
+    data = noisy_episodes(cost=np.ones((400, 4))).transitions()
+    with pytest.warns(fj.FitWarning, match="clipped"):
+        fj.fqi_run(key, data, value_range=(0, 0.5))
+
+
+def test_discount_one_takes_its_range_from_the_logged_returns(key):
+    obs, ending = np.tile([0.0, 1, 2], 20)[:, None], np.tile([0, 0, 1], 20)
+    rows = (obs, np.zeros(60), np.full(60, -5), obs + 1, ending, 1)
+    with pytest.raises(ValueError, match="value_range"):
+        fj.fqi_run(key, fj.Transitions.from_arrays(*rows), discount=1)
+    data = fj.Transitions.from_arrays(*rows, episode=np.arange(60) // 3)
+    q = fj.fqi_run(key, data, discount=1).policy.q(obs[:3])
+    np.testing.assert_allclose(q[:, 0], [-15, -10, -5], atol=0.05)

@@ -1,0 +1,152 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import fqi_jax as fj
+from benchmarks import baselines
+from fqi_jax.iteration.run import _compiled
+from tests.problems import UNIT_SQUARE, noisy_arrays, noisy_episodes
+
+PROBES = np.random.default_rng(1).random((50, 2))
+
+
+def values(result):
+    return np.stack([result.policy.q(PROBES, step) for step in range(4)])
+
+
+def lane(tree, index):
+    return jax.tree.map(lambda x: x[index], tree)
+
+
+def converged_scipy_values(data, loss):
+    regress = baselines.scipy_lbfgs(loss, ftol=1e-15, gtol=1e-10, maxiter=5000)
+    weights = baselines.finite_horizon(baselines.by_step(data), UNIT_SQUARE, regress)
+    return expit(weights @ baselines.fourier(PROBES, UNIT_SQUARE, 2)).swapaxes(1, 2)
+
+
+@pytest.mark.parametrize("loss", ["log", "squared"])
+def test_q_matches_a_converged_float64_scipy_solve(loss, key):
+    data = fj.Episodes.from_arrays(**noisy_arrays(episodes=2000))
+    result = fj.fqi_run(key, data, loss)
+    np.testing.assert_allclose(values(result), converged_scipy_values(data, loss), atol=3e-3)
+
+
+def test_cold_bfgs_in_float64_matches_scipy_closely(key):
+    with jax.enable_x64():
+        data = noisy_episodes()
+        result = fj.fqi_run(key, data, solver=fj.BFGS(), warm_start=False)
+        assert result.policy.params.dtype == np.float64
+        np.testing.assert_allclose(values(result), converged_scipy_values(data, "log"), atol=1e-4)
+
+
+@fj.pytree
+class PlainFourier(fj.Model):
+    """The default model, hidden from the fast path."""
+
+    def init(self, key, obs, num_actions, width):
+        return {"bias": jnp.zeros(num_actions), "kernel": jnp.zeros((8, num_actions))}
+
+    def apply(self, params, obs):
+        features = jnp.cos(jnp.pi * obs @ np.indices((3, 3)).reshape(2, 9)[:, 1:])
+        return (jnp.matmul(features, params["kernel"], precision="highest") + params["bias"])[
+            ..., None
+        ]
+
+
+def test_the_fast_path_matches_plain_autodiff(key):
+    data, solver = noisy_episodes(), fj.LBFGS(max_iterations=1000)
+    plain = fj.fqi_run(key, data, model=PlainFourier(), solver=solver, ridge=0.1)
+    np.testing.assert_allclose(values(fj.fqi_run(key, data, ridge=0.1)), values(plain), atol=1e-3)
+
+
+def test_direct_jitted_and_vmapped_calls_agree_and_a_nan_lane_stays_apart(key):
+    sets = [noisy_episodes(seed) for seed in range(3)]
+    direct = [values(fj.fqi_run(key, data, "log")) for data in sets]
+    jitted = jax.jit(fj.fqi_run)(key, sets[0], fj.LogLoss())
+    np.testing.assert_allclose(values(jitted), direct[0], atol=1e-4)
+
+    many, keys = jax.vmap(fj.fqi_run, in_axes=(0, 0, None)), jax.random.split(key, 3)
+    stacked = jax.tree.map(lambda *x: jnp.stack(x), *sets)
+    clean = many(keys, stacked, "log")
+    for index in range(3):
+        np.testing.assert_allclose(values(lane(clean, index)), direct[index], atol=1e-3)
+    spoil = jax.tree.map(lambda x: x.at[1].set(jnp.nan) if x.dtype.kind == "f" else x, stacked)
+    spoilt = many(keys, spoil, "log")
+    assert spoilt.status[1] & fj.Status.NON_FINITE
+    for index in (0, 2):
+        np.testing.assert_array_equal(spoilt.policy.params[index], clean.policy.params[index])
+        assert spoilt.status[index] == clean.status[index]
+
+
+def test_vmap_over_ridge_matches_direct_calls(key):
+    data, ridges = noisy_episodes(), jnp.array([1e-3, 10.0])
+    results = jax.vmap(lambda ridge: fj.fqi_run(key, data, ridge=ridge))(ridges)
+    for index, ridge in enumerate(ridges):
+        expected = values(fj.fqi_run(key, data, ridge=ridge))
+        np.testing.assert_allclose(values(lane(results, index)), expected, atol=1e-3)
+    assert np.abs(values(lane(results, 0)) - values(lane(results, 1))).max() > 0.02
+
+
+def test_new_data_and_numbers_of_the_same_shape_do_not_compile_again(key):
+    fj.fqi_run(key, noisy_episodes(0), "log")
+    programs = _compiled._cache_size()
+    solver = fj.LBFGS(rtol=1e-6)
+    fj.fqi_run(key, noisy_episodes(1), fj.LogLoss(), ridge=1, discount=0.9, solver=solver)
+    assert _compiled._cache_size() == programs
+
+
+def test_rows_split_over_devices_give_the_same_fit(key):
+    data = noisy_episodes()  # 400 episodes do not divide by 3
+    split = fj.fqi_run(key, data, devices=jax.devices("cpu"))
+    np.testing.assert_allclose(values(split), values(fj.fqi_run(key, data)), atol=1e-3)
+
+
+def test_weights_count_as_repeated_episodes(key):
+    arrays = noisy_arrays()
+    weight = np.tile([0, 2, 1, 1], 100)
+    repeated = {name: np.repeat(arrays[name], weight, 0) for name in ("obs", "action", "cost")}
+    weighted = fj.fqi_run(key, noisy_episodes(weight=weight))
+    expected = fj.fqi_run(key, noisy_episodes(**repeated))
+    np.testing.assert_allclose(values(weighted), values(expected), atol=1e-3)
+
+
+def test_an_untried_action_is_never_chosen(key):
+    action = noisy_arrays()["action"].clip(max=1)
+    data = noisy_episodes(action=action, cost=np.tile([0, 0, 0, 1], (400, 1)))
+    policy = fj.fqi_run(key, data).policy
+    assert 2 not in policy.act(PROBES, 0)
+    assert policy.q(PROBES, 0)[:, :2].min() > 0.99  # a fresh head's 0.5 entered no minimum
+
+
+def two_step_table(**options):
+    """From state 0, action 0 ends at cost 1 and action 1 leads to state 1, with costs 3 and -2."""
+    return fj.Episodes.from_arrays(
+        obs=[[0, 0, 0], [0, 1, 0], [0, 1, 0]],
+        action=[[0, 9], [1, 0], [1, 1]],
+        cost=[[1, np.nan], [0.5, 3], [0.5, -2]],
+        num_actions=2,
+        length=[1, 2, 2],
+        **options,
+    )
+
+
+def test_episodes_of_different_lengths_masks_and_evaluation(key):
+    model = fj.Tabular(2)
+    free = fj.fqi_run(key, two_step_table(), model=model).policy
+    np.testing.assert_allclose(free.q(0, 0), [1, -1.5])
+    masked = fj.fqi_run(key, two_step_table(), model=model, target_actions=[True, False]).policy
+    np.testing.assert_allclose(masked.q(0, 0), [1, 3.5])
+    assert masked.act(1, 1) == 1  # the mask acts on the target alone
+    coin = fj.fqe_run(key, two_step_table(), np.full((2, 2), 0.5), model=model).policy
+    np.testing.assert_allclose(coin.q(0, 0), [1, 1])
+
+
+def test_many_actions_and_a_wide_observation(key):
+    rng = np.random.default_rng(0)
+    obs, action = rng.normal(size=(3000, 2, 5)), rng.integers(11, size=(3000, 1))
+    cost = expit(obs[:, 0, :1] * (action - 5) / 3)
+    policy = fj.fqi_run(key, fj.Episodes.from_arrays(obs, action, cost, 11), model=fj.Linear())
+    chosen = policy.policy.act(np.array([[[2, 0, 0, 0, 0], [-2, 0, 0, 0, 0]]]), 0)
+    assert chosen.tolist() == [[0, 10]]

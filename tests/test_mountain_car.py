@@ -1,0 +1,70 @@
+import gymnasium
+import jax
+import numpy as np
+import pytest
+import scipy.stats
+
+import fqi_jax as fj
+
+TASK = fj.MountainCar()
+
+
+def experiment(key, successes):
+    data_key, fit_key, test_key = jax.random.split(key, 3)
+    policy = fj.fqi_run(fit_key, fj.collect(data_key, TASK, 1000, successes), "log").policy
+    return fj.evaluate(test_key, TASK, policy).cost, policy
+
+
+def reach_the_goal_in_gymnasium(policies, count):
+    cars = gymnasium.make_vec("MountainCar-v0", count, "sync", max_episode_steps=1000)
+    obs, _ = cars.reset(options={"low": -0.5, "high": -0.5})
+    act, reached = jax.jit(jax.vmap(fj.Policy.act, (0, 0, None))), np.zeros(count, bool)
+    for step in range(800):
+        obs, _, done, _, _ = cars.step(np.asarray(act(policies, obs, step)))
+        reached |= done
+    return reached
+
+
+def test_one_success_teaches_the_task_and_none_does_not(key):
+    keys, many = jax.random.split(key, 90), jax.jit(jax.vmap(experiment, (0, None)))
+    successes = jax.device_put(1)
+    with jax.transfer_guard_device_to_host("disallow"):
+        costs, policies = many(keys, successes)
+    assert costs.mean() <= 0.12
+    assert many(keys, jax.device_put(0))[0].mean() >= 0.9
+    np.testing.assert_array_equal(reach_the_goal_in_gymnasium(policies, 90), costs == 0)
+
+
+def test_the_whole_experiment_lowers_for_accelerators(key):
+    program = jax.jit(jax.vmap(lambda key: experiment(key, 1)[0]))
+    exported = jax.export.export(program, platforms=("cuda", "tpu"))(jax.random.split(key, 2))
+    assert exported.platforms == ("cuda", "tpu")
+    assert "callback" not in exported.mlir_module()
+
+
+def test_successes_come_first_and_actions_are_uniform(key):
+    data = fj.collect(key, TASK, 1000, 3)
+    assert np.flatnonzero(data.cost.sum(1) == 0).tolist() == [0, 1, 2]
+    assert (data.obs[:3, -1, 0] >= 0.5).all()
+    pairs = np.asarray(3 * data.action[3:, ::2] + data.action[3:, 1::2])
+    assert scipy.stats.chisquare(np.bincount(pairs.ravel())).pvalue > 1e-3
+
+
+def test_a_hopeless_search_stops_and_the_fit_passes_it_on(key):
+    with pytest.raises(ValueError, match="successes must not exceed episodes=5"):
+        fj.collect(key, TASK, 5, 6)
+    with pytest.warns(fj.FitWarning, match="budget"):
+        data = fj.collect(key, fj.MountainCar(horizon=5), 20, 1, budget=2000)
+    with pytest.warns(fj.FitWarning, match="budget"):
+        assert fj.fqi_run(key, data, model=fj.Linear()).status & fj.Status.SEARCH_EXHAUSTED
+
+
+def lean_into_the_fall(key, obs, step):
+    return (obs[2] + 0.5 * obs[3] > 0).astype(int)
+
+
+def test_any_gymnax_environment_and_behaviour_policy(key):
+    data = fj.collect(key, "CartPole-v1", 50)
+    np.testing.assert_array_equal(-data.cost.sum(1), data.length)
+    assert len(data.transitions().cost) == data.length.sum() < 50 * 60
+    assert fj.evaluate(key, "CartPole-v1", lean_into_the_fall, episodes=5).cost < -150
