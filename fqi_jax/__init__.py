@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fqi_jax._files import write_csv
+from fqi_jax._files import write_csv, write_json
 from fqi_jax._pytree import pytree, static
 from fqi_jax.bellman import bellman_target
 from fqi_jax.data import Episodes, Transitions
@@ -39,6 +39,9 @@ __version__ = "0.1.0"
 _ON_DEMAND = {
     "GymnaxTask": "tasks.gymnax_task",
     "MountainCar": "tasks.mountain_car",
+    "InvertedPendulum": "tasks.pendulum",
+    "pendulum": "tasks.pendulum",
+    "groups": "sweeps",
     "load": "storage",
     "save": "storage",
     "sweep": "sweeps",

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import json
 import os
 import re
 import uuid
@@ -46,3 +47,8 @@ def write_csv(path: PathLike, rows: Sequence[Mapping[str, Any]]) -> None:
     cells = ([f"{x:.7g}" if isinstance(x, float) else x for x in row.values()] for row in rows)
     with atomic(path, "w") as file:
         print_csv(file, [rows[0], *cells])
+
+
+def write_json(path: PathLike, value: Any) -> None:
+    with atomic(path, "w") as file:
+        print(json.dumps(value, indent=1), file=file)

@@ -72,24 +72,24 @@ def cost_figure(rows: Sequence[Row]) -> Figure:
 
 
 def value_figure(episodes: int, successes: int, losses: Sequence[str]) -> Figure:
-    """For a sweep's seed 0: each loss's value over the state space, and the car's path."""
+    """For a sweep's seed 0: each loss's value at three steps, and the car's path up to each."""
     data_key, key = jax.random.split(jax.random.key(0))
     data = collect(data_key, TASK, episodes, successes)
-    low, high = TASK.obs_bounds
-    grid = np.stack(np.meshgrid(*np.linspace(low, high, 120).T), -1)
-    figure, axes = plots.panels(len(losses), sharey=True)
-    figure.suptitle(f"Seed 0: {episodes:,} trajectories, {successes} successful", fontsize=11)
-    for axis, name in zip(axes, losses, strict=True):
+    grid = np.stack(np.meshgrid(*np.linspace(*TASK.obs_bounds, 120).T), -1)
+    figure, axes = plots.panels(3 * len(losses), 3, sharex=True, sharey=True)
+    title = f"Learned value and the car's path: {episodes:,} trajectories, {successes} successful"
+    figure.suptitle(title, fontsize=11)
+    for name, row in zip(losses, np.reshape(axes, (-1, 3)), strict=True):
         policy = fqi_run(key, data, name).policy
-        value = np.log10(np.asarray(policy.q(grid, 0)).min(-1).clip(1e-6))
-        image = axis.pcolormesh(*grid.transpose(2, 0, 1), value, vmin=-6, vmax=0, cmap="viridis")
         path = np.asarray(collect(key, TASK, 1, policy=policy).obs)[0]
-        arrivals = np.flatnonzero(path[:, 0] >= 0.5)
-        axis.plot(*path.T, color="#D55E00", linewidth=0.9)
-        axis.plot(*START, "o", color="white", markeredgecolor="black")
-        axis.axvline(0.5, color="grey", linestyle="--")
-        outcome = f"goal at step {arrivals[0]}" if len(arrivals) else "goal not reached"
-        axis.set(title=f"{name}: {outcome}", xlabel="position", ylabel="velocity")
-        axis.label_outer()
-    figure.colorbar(image, ax=axes, label="log10 of the predicted cost at step 0")
+        last = np.flatnonzero(path[:-1, 0] < 0.5)[-1]
+        for axis, step in zip(row, np.maximum(last - np.array([200, 60, 0]), 0), strict=True):
+            value = np.asarray(policy.q(grid, step)).min(-1)
+            image = axis.pcolormesh(*grid.transpose(2, 0, 1), value, vmin=0, vmax=1, cmap="Blues")
+            axis.plot(*path[: step + 1].T, color=plots.COLOURS[4], linewidth=1)
+            axis.plot(*path[step], "o", color=plots.COLOURS[1], markeredgecolor="white")
+            axis.axvline(0.5, color="grey", linestyle="--")
+            axis.set(title=f"{name}, step {step}", xlabel="position", ylabel="velocity")
+            axis.label_outer()
+    figure.colorbar(image, ax=axes, label="predicted cost; the dashed line is the goal")
     return figure

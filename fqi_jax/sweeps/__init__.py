@@ -1,6 +1,6 @@
 """Seeds by losses by settings, across devices, as a tidy table."""
 
 from fqi_jax.sweeps.run import sweep
-from fqi_jax.sweeps.summary import paired_difference, summarise
+from fqi_jax.sweeps.summary import groups, paired_difference, summarise
 
-__all__ = ["paired_difference", "summarise", "sweep"]
+__all__ = ["groups", "paired_difference", "summarise", "sweep"]

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from fqi_jax._files import PathLike, atomic
+from fqi_jax._files import PathLike, write_json
 
 VERSION = 1
 
@@ -25,8 +25,7 @@ def claim(folder: PathLike, settings: dict[str, Any]) -> None:
     path = Path(folder, "settings.json")
     settings = json.loads(json.dumps({"format": VERSION} | settings))
     if not path.exists():
-        with atomic(path, "w") as file:
-            json.dump(settings, file, indent=1)
+        write_json(path, settings)
         return
     try:
         stored = dict(json.loads(path.read_bytes()))

@@ -40,7 +40,8 @@ class GymnaxTask(Task):
         """`env` is an environment, a gymnax name, or the pair that `gymnax.make` returns.
 
         `horizon` defaults to the environment's time limit. By default an episode succeeds if
-        it ends before that, as in a goal-reaching task; `success(outcome)` says otherwise.
+        it ends before that, as in a goal-reaching task; `success(outcome)`, or the environment's
+        own `succeeded`, says otherwise.
         """
         if isinstance(env, str):
             env = _make(env)[0]
@@ -54,6 +55,7 @@ class GymnaxTask(Task):
         if not isinstance(actions, spaces.Discrete):
             raise ValueError(f"task must have discrete actions, but {env.name} does not")
         horizon = int(params.max_steps_in_episode) if horizon is None else horizon
+        success = success or getattr(env, "succeeded", None)
         return cls(horizon, env, params, box, int(actions.n), success)
 
     @property

@@ -1,0 +1,108 @@
+"""Fits beside SciPy and scikit-learn, on the same data, objective and warm starts."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.special import expit
+
+import fqi_jax as fj
+from benchmarks import baselines
+from benchmarks._timing import Report, compiled, once, race, timed
+
+KEY_SEED = 0
+SWEEP_SEEDS = 32
+
+
+def _disagreement(data: fj.Episodes, policy: fj.Policy, weights: np.ndarray) -> float:
+    """The largest difference in Q on the first 200 episodes, at every 20th step."""
+    obs, gaps = np.asarray(data.prefix(200).obs), []
+    for step in range(0, data.horizon, 20):
+        theirs = expit(weights[step] @ baselines.fourier(obs[:, step], data.obs_bounds, 2)).T
+        gaps.append(np.abs(theirs - np.asarray(policy.q(obs[:, step], step))).max())
+    return float(max(gaps))
+
+
+def _against_baselines(key: jax.Array, data: fj.Episodes) -> Report:
+    ours, report = compiled(fj.fqi_run, key, data)
+    theirs = functools.partial(baselines.finite_horizon, baselines.by_step(data), data.obs_bounds)
+    times, results = race(3, fqi_jax=ours, scipy=lambda: theirs(baselines.scipy_lbfgs()))
+    tight = baselines.scipy_lbfgs(ftol=1e-12, gtol=1e-7)
+    for name, regress in (("scipy_tight", tight), ("sklearn", baselines.sklearn_newton())):
+        times[name], results[name] = once(functools.partial(theirs, regress))
+    result = results.pop("fqi_jax")
+    start = np.array([[-0.5, 0]])
+    features = baselines.fourier(start, data.obs_bounds, 2)
+    return {
+        "episodes": data.episodes,
+        "seconds": times,
+        "speedup": {name: times[name] / times["fqi_jax"] for name in results},
+        "start_value": {"fqi_jax": float(result.policy.q(start, 0).min())}
+        | {name: float(expit(weights[0] @ features).min()) for name, weights in results.items()},
+        "largest_q_difference": {
+            n: _disagreement(data, result.policy, results[n]) for n in results
+        },
+        "evaluations_per_step": float(result.info.evaluations.mean()),
+    } | report
+
+
+def finite_horizon() -> list[Report]:
+    key = jax.random.key(KEY_SEED)
+    data = fj.collect(key, fj.MountainCar(), 30_000, 1)
+    return [_against_baselines(key, data.prefix(size)) for size in (1000, 9000, 30_000)]
+
+
+def seed_sweep() -> Report:
+    """Seconds per seed at 1,000 trajectories. SciPy fits the first four of the same data sets."""
+    keys = jax.random.split(jax.random.key(KEY_SEED), SWEEP_SEEDS)
+    data = jax.vmap(lambda key: fj.collect(key, fj.MountainCar(), 1000, 1))(keys)
+    ours, report = compiled(jax.vmap(fj.fqi_run), keys, data)
+    sets = [jax.tree.map(lambda x, seed=seed: x[seed], data) for seed in range(4)]
+    inputs = [(baselines.by_step(one), one.obs_bounds, baselines.scipy_lbfgs()) for one in sets]
+    times, _ = race(2, ours=ours, scipy=lambda: [baselines.finite_horizon(*x) for x in inputs])
+    each = {"fqi_jax": times["ours"] / SWEEP_SEEDS, "scipy": times["scipy"] / len(sets)}
+    speedup = each["scipy"] / each["fqi_jax"]
+    return {"seeds": SWEEP_SEEDS, "seconds_per_seed": each, "speedup": speedup} | report
+
+
+def discounted() -> Report:
+    """Twenty iterations on a million pendulum rows, at Fourier order 4."""
+    key = jax.random.key(KEY_SEED)
+    rows = fj.collect(key, fj.pendulum(horizon=40), 150_000).transitions().take(slice(10**6))
+    rows = fj.Transitions.from_arrays(
+        rows.obs,
+        rows.action,
+        rows.cost,
+        rows.next_obs,
+        rows.terminal,
+        3,
+        obs_bounds=rows.obs_bounds,
+    )
+    options: dict[str, Any] = {"model": fj.Fourier(order=4), "discount": 0.95, "iterations": 20}
+    ours, report = compiled(functools.partial(fj.fqi_run, **options), key, rows)
+    times, results = race(3, fqi_jax=ours)
+    host = jax.device_get(rows)
+    times["scipy"], weights = once(
+        lambda: baselines.discounted(host, 0.95, 20, baselines.scipy_lbfgs(), order=4)
+    )
+    theirs = expit(weights @ baselines.fourier(host.obs[:10_000], host.obs_bounds, 4)).T
+    gap = np.abs(theirs - np.asarray(results["fqi_jax"].policy.q(host.obs[:10_000])))
+    return {
+        "rows": len(host.cost),
+        "seconds": times,
+        "speedup": times["scipy"] / times["fqi_jax"],
+        "mean_q_difference": float(gap.mean()),
+        "evaluations": int(results["fqi_jax"].info.evaluations.sum()),
+    } | report
+
+
+def tabular() -> Report:
+    """A million state-action pairs and two million rows, to the default tolerance."""
+    rng, rows, states = np.random.default_rng(0), 2 * 10**6, 250_000
+    data = fj.Transitions.from_arrays(
+        rng.integers(states, size=rows), rng.integers(4, size=rows), rng.normal(size=rows),
+        rng.integers(states, size=rows), rng.random(rows) < 0.05, 4,
+    )  # fmt: skip
+    fit = functools.partial(fj.fqi_run, model=fj.Tabular(states))
+    return timed(fit, jax.random.key(KEY_SEED), data, rounds=1)

@@ -1,0 +1,135 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import fqi_jax as fj
+from fqi_jax import theory
+from tests.problems import empirical_mdp, value_iteration
+
+SLACK = 1e-12
+
+
+@pytest.fixture(autouse=True)
+def float64():
+    with jax.enable_x64():
+        yield
+
+
+def sides_on_random_mdps(inequality):
+    """`inequality(mdp, functions [8, S, A], mu)` gives its two sides; 200 MDPs are tried."""
+
+    def one(key):
+        keys = jax.random.split(key, 5)
+        mdp = theory.random_mdp(keys[0], discount=jax.random.uniform(keys[1], maxval=0.95))
+        scale = 10 ** jax.random.uniform(keys[2], minval=-3, maxval=1)
+        near = mdp.optimal_q() * jnp.exp(scale * jax.random.normal(keys[3], (8, 6, 3)))
+        mu = jax.random.uniform(keys[4], (6, 3), minval=0.2)
+        return inequality(mdp, near.clip(0, 1), mu / mu.sum())
+
+    return jax.jit(jax.vmap(one))(jax.random.split(jax.random.key(0), 200))
+
+
+def test_exact_values_match_value_iteration_and_each_other(key):
+    mdp = theory.random_mdp(key)
+    q = value_iteration(np.asarray(mdp.cost), np.asarray(mdp.transition), 0.9)
+    np.testing.assert_allclose(mdp.optimal_q(), q, atol=1e-12)
+    policy = np.full((6, 3), 1 / 3)
+    weights = 0.1 * 0.9 ** np.arange(400) @ mdp.state_distributions(policy, 400)
+    np.testing.assert_allclose(mdp.occupancy(policy).sum(1), weights)
+    np.testing.assert_allclose(mdp.value(policy), mdp.start @ mdp.policy_q(policy).mean(1))
+    np.testing.assert_allclose(mdp.suboptimality(policy), mdp.value(policy) - mdp.start @ q.min(1))
+
+
+def test_the_dial_sets_the_optimal_cost_and_samples_follow_the_mdp(key):
+    mdp, phi = theory.dial_mdp(key, 0.05, states=12)
+    q = mdp.optimal_q()
+    np.testing.assert_allclose(mdp.start @ q.min(1), 0.05)
+    residual = np.linalg.lstsq(np.c_[np.ones(12), phi], np.log(q / (1 - q)))[1]
+    assert residual.max() < 1e-15
+    rows = jax.device_get(mdp.sample(key, 500_000))
+    cost, moves = empirical_mdp(vars(rows) | {"weight": np.ones(500_000)})
+    np.testing.assert_allclose(cost, mdp.cost, atol=0.02)
+    np.testing.assert_allclose(moves, mdp.transition, atol=0.02)
+    assert set(rows.cost) == {0, 1} and not rows.cost[~rows.terminal].any()
+
+
+def test_concentrability_matches_enumeration_of_policies(key):
+    mdp, mu = theory.random_mdp(key, 3, 2), np.arange(1, 7).reshape(3, 2) / 21
+    rules = [np.asarray(mdp.transition)[range(3), r] for r in itertools.product((0, 1), repeat=3)]
+    levels = [[np.asarray(mdp.start)]]
+    for _ in range(3):
+        levels.append([eta @ rule for eta in levels[-1] for rule in rules])
+    expected = (np.concatenate(levels) / mu.min(1)).max()
+    np.testing.assert_allclose(theory.concentrability(mdp, mu, steps=4), expected)
+
+
+def test_lemma_a1():
+    p, q = np.meshgrid(*[np.r_[0, np.geomspace(1e-9, 1, 80)]] * 2)
+    middle = (np.sqrt(p) - np.sqrt(q)) ** 2 / 2
+    assert (theory.triangular_deviation(p, q) ** 2 / 4 <= middle + SLACK).all()
+    assert (middle <= theory.binary_hellinger_squared(p, q) + SLACK).all()
+    np.testing.assert_allclose(theory.binary_hellinger_squared(0.36, 0.64), 0.04)
+
+
+def test_proposition_b2():
+    left, right = sides_on_random_mdps(
+        lambda mdp, f, mu: (mdp.suboptimality(f[0].argmin(1)), theory.greedy_bound(mdp, f[0]))
+    )
+    assert (left <= right).all() and (left > 0).sum() > 50
+
+
+def test_hellinger_contraction_b13():
+    def contraction(mdp, functions, nu):
+        f, g = functions[:2]
+        lower = jax.nn.one_hot(jnp.minimum(f, g).argmin(1), 3)
+        after = jnp.einsum("sa,sat->t", nu, mdp.transition)[:, None] * lower
+        left = theory.hellinger(mdp.bellman(f), mdp.bellman(g), nu)
+        return left, jnp.sqrt(mdp.discount) * theory.hellinger(f, g, after)
+
+    left, right = sides_on_random_mdps(contraction)
+    assert (left <= right + SLACK).all() and (left / right).max() > 0.7
+
+
+def test_residual_bound_b15_and_error_propagation_b16():
+    def propagation(mdp, f, mu):
+        policy = f[0].argmax(1)
+        nu = mdp.state_distributions(policy, 3)[-1][:, None] * jax.nn.one_hot(policy, 3)
+        root_c, gamma = jnp.sqrt(theory.concentrability(mdp, mu, 200)), mdp.discount
+        errors = jax.vmap(lambda new, old: theory.hellinger(new, mdp.bellman(old), mu))(
+            f[1:], f[:-1]
+        )
+        b15 = root_c / (1 - jnp.sqrt(gamma)) * theory.hellinger(f[7], mdp.bellman(f[7]), mu)
+        b16 = gamma ** (7 / 2) + 2 * root_c / (1 - gamma) * errors.max()
+        return theory.hellinger(f[7], mdp.optimal_q(), nu), jnp.minimum(b15, b16)
+
+    left, right = sides_on_random_mdps(propagation)
+    assert (left <= right + SLACK).all() and (left / right).max() > 0.1
+
+
+def test_the_theorem_bound_matches_a_hand_computed_value():
+    bound = theory.theorem_bound(
+        n=100, optimal_value=0.25, concentrability=4, functions=1, delta=np.exp(-1),
+        discount=0.5, iterations=2,
+    )  # fmt: skip
+    np.testing.assert_allclose(bound, 176 * 4 * 0.1 + 32768 * 16 * 0.04 + 44 + 2048)
+
+
+def test_only_squared_loss_falls_for_the_decoy(key):
+    mdp, mu, model = theory.two_functions(20_000)
+
+    def picks_decoy(key):
+        data = mdp.sample(key, 20_000, mu)
+        return [fj.fqi_run(key, data, x, model=model).policy.act(0) for x in ("log", "squared")]
+
+    log, squared = jax.lax.map(picks_decoy, jax.random.split(key, 600))
+    assert log.mean() <= 0.02
+    assert abs(squared.mean() - (np.exp(-0.5) - np.exp(-1))) < 0.055  # three standard errors
+
+
+def test_the_embedded_class_is_realisable_and_complete():
+    mdp, _, model = theory.two_functions(1000, discount=0.9)
+    for f in model.tables:
+        np.testing.assert_allclose(mdp.bellman(f), model.tables[1], atol=1e-12)
