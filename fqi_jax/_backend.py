@@ -52,7 +52,10 @@ def map_chunks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     size = -(-total // chunks)
 
     def chunk_at(start: Any) -> Any:
-        return function(jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size), rows))
+        def sliced() -> Any:
+            return jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size), rows)
+
+        return function(unfused(sliced, start))
 
     # The last chunk's start is clamped, so it overlaps its neighbour instead of being padded.
     def fill(chunk: jax.Array, whole: Any) -> Any:

@@ -33,11 +33,17 @@ class Policy:
 
     def q(self, obs: Any, step: Any = None, allowed: Any = None) -> jax.Array:
         """Predicted costs [..., A]; infinite for actions that are untried or not `allowed`."""
-        return _decide(self, *self._checked(obs, step, allowed))[0]
+        return self.decide(obs, step, allowed)[0]
 
     def act(self, obs: Any, step: Any = None, allowed: Any = None) -> jax.Array:
         """The best action [...]. Where none is supported, the most logged `allowed` one."""
-        return _decide(self, *self._checked(obs, step, allowed))[1]
+        return self.decide(obs, step, allowed)[1]
+
+    def decide(
+        self, obs: Any, step: Any = None, allowed: Any = None
+    ) -> tuple[jax.Array, jax.Array]:
+        """`q` and `act` in one pass."""
+        return _decide(self, *self._checked(obs, step, allowed))
 
     def at_step(self, step: Any) -> "Policy":
         """The stationary policy that a finite-horizon one follows at `step`."""

@@ -1,4 +1,4 @@
-"""Policy files: safetensors arrays, and a JSON outline of the objects that hold them."""
+"""Policy and checkpoint files: safetensors arrays, and a JSON outline of the objects that hold them."""
 
 import dataclasses
 import json
@@ -13,22 +13,18 @@ import safetensors.numpy
 
 from fqi_jax._files import PathLike, atomic
 from fqi_jax._pytree import CLASSES, assemble
+from fqi_jax.logs.policy import TablePolicy
 from fqi_jax.models import Model
 from fqi_jax.policy import Policy
 
-FORMAT, VERSION = "fqi_jax.policy", 1
+VERSION = 1
 
 
 def save(path: PathLike, policy: Any) -> None:
     """Write a `Policy` or a `TablePolicy` to one file, atomically."""
-    if not isinstance(policy, Policy):
+    if not isinstance(policy, Policy | TablePolicy):
         raise ValueError(f"policy must be a Policy or a TablePolicy, got {type(policy).__name__}")
-    arrays: dict[str, np.ndarray] = {}
-    outline = json.dumps(_encode(policy, arrays)).encode()
-    arrays["outline"] = np.frombuffer(outline, np.uint8)
-    header = {"format": FORMAT, "version": str(VERSION), "crc32": _checksum(arrays)}
-    with atomic(path) as file:
-        file.write(safetensors.numpy.save(arrays, header))
+    _write(path, "policy", policy)
 
 
 def load(path: PathLike, *, model: Model | None = None) -> Any:
@@ -36,12 +32,34 @@ def load(path: PathLike, *, model: Model | None = None) -> Any:
 
     A file holds no code. For `Features` and `Neural`, pass the `model` again.
     """
+    return _read(path, "policy", model)
+
+
+def save_checkpoint(path: PathLike, state: Any) -> None:
+    """Write a `Learner`, or any nest of learners, arrays and plain values, atomically."""
+    _write(path, "checkpoint", state)
+
+
+def load_checkpoint(path: PathLike, *, model: Model | None = None) -> Any:
+    return _read(path, "checkpoint", model)
+
+
+def _write(path: PathLike, kind: str, content: Any) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    outline = json.dumps(_encode(content, arrays)).encode()
+    arrays["outline"] = np.frombuffer(outline, np.uint8)
+    header = {"format": f"fqi_jax.{kind}", "version": str(VERSION), "crc32": _checksum(arrays)}
+    with atomic(path) as file:
+        file.write(safetensors.numpy.save(arrays, header))
+
+
+def _read(path: PathLike, kind: str, model: Model | None) -> Any:
     Path(path).open("rb").close()  # so that a missing file is an ordinary OSError
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = file.metadata() or {}
-            if header.get("format") != FORMAT:
-                raise ValueError(f"{path} is a safetensors file, but not an fqi_jax policy")
+            if header.get("format") != f"fqi_jax.{kind}":
+                raise ValueError(f"{path} is a safetensors file, but not an fqi_jax {kind}")
             if header.get("version") != str(VERSION):
                 raise ValueError(
                     f"{path} has format version {header.get('version')}, but this release reads "
@@ -49,7 +67,7 @@ def load(path: PathLike, *, model: Model | None = None) -> Any:
                 )
             arrays = file.get_tensors()
     except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is truncated, or is not a policy file ({error})") from None
+        raise ValueError(f"{path} is truncated, or is not a {kind} file ({error})") from None
     if header.get("crc32") != _checksum(arrays):
         raise ValueError(f"{path} is damaged: its checksum does not match")
     return _decode(json.loads(arrays["outline"].tobytes()), arrays, model)

@@ -10,7 +10,7 @@ import jax
 import platformdirs
 
 import fqi_jax
-from fqi_jax.cli import mountain_car
+from fqi_jax.cli import atari, logs, mountain_car
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="fqi-jax", description=fqi_jax.__doc__)
     parser.add_argument("--version", action="version", version=fqi_jax.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (mountain_car,):
+    for module in (logs, mountain_car, atari):
         module.add_commands(commands)
     arguments = parser.parse_args(argv)
     if jax.config.jax_compilation_cache_dir is None:

@@ -1,7 +1,10 @@
-"""Argument types and flags that several commands share."""
+"""Argument types, flags and output that several commands share."""
 
 import argparse
+import csv
+import json
 import os
+from typing import Any
 
 import jax
 
@@ -9,7 +12,15 @@ MAX_CPU_DEVICES = 8
 
 
 def names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
+    """Separated by commas. A name that holds one goes in double quotes."""
+    return [
+        name.strip() for name in next(csv.reader([text], skipinitialspace=True)) if name.strip()
+    ]
+
+
+def as_json(value: Any) -> str:
+    """Valid JSON: what is not finite becomes null."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
 
 def whole_numbers(text: str) -> list[int]:

@@ -1,8 +1,6 @@
 """`fqi-jax mountain-car`."""
 
 import argparse
-import json
-import math
 import sys
 import warnings
 import zlib
@@ -12,7 +10,7 @@ from typing import Any
 import jax
 
 import fqi_jax as fj
-from fqi_jax.cli._arguments import add_device_flags, names, start_devices, whole_numbers
+from fqi_jax.cli._arguments import add_device_flags, as_json, names, start_devices, whole_numbers
 from fqi_jax.status import explain
 
 
@@ -44,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
     )
     if jax.process_index() > 0:
         return
-    print(json.dumps([_valid_json(row) for row in rows]) if arguments.json else _table(rows))
+    print(as_json(rows) if arguments.json else _table(rows))
     for text in sorted({text for row in rows for text in explain(row["status"])}):
         warnings.warn(f"in some runs, {text}", fj.FitWarning, stacklevel=1)
     if any(row["status"] & fj.Status.NON_FINITE for row in rows):
@@ -52,10 +50,6 @@ def run(arguments: argparse.Namespace) -> None:
     plots.write(folder / "cost.png", study.cost_figure(rows))
     plots.write(folder / "value.png", study.value_figure(min(episodes), max(successes), losses))
     print(f"runs.csv, cost.png and value.png are in {folder}", file=sys.stderr)
-
-
-def _valid_json(row: dict[str, Any]) -> dict[str, Any]:
-    return {k: None if isinstance(x, float) and not math.isfinite(x) else x for k, x in row.items()}
 
 
 def _table(rows: list[dict[str, Any]]) -> str:

@@ -1,7 +1,6 @@
 """Log-loss, equation (2) of the paper, on logits."""
 
 import jax
-import jax.numpy as jnp
 
 from fqi_jax._fast_math import surprise_of_complement
 from fqi_jax._pytree import pytree

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from fqi_jax._backend import chunk_rows, unfused
+from fqi_jax._backend import chunk_rows, on_cpu, unfused
 
 WORD = 32
 
@@ -37,6 +37,8 @@ def group_by_action(action: jax.Array, num_actions: int, row_size: int) -> Block
     size = 2 ** min(10, max(3, round(math.log2(8 * rows / num_actions) / 2)))
     needed = (rows + spare + num_actions * (size - 1)) // size
     chunks = max(1, needed * size // chunk_rows(row_size))
+    if on_cpu() and chunks <= 16:  # these fit the last-level cache, and each chunk costs a copy
+        chunks = 1
     shape = (chunks, -(-needed // chunks), size)
 
     # Spare rows complete the last word. They join the last action, and so land in its padding.

@@ -3,5 +3,15 @@
 from fqi_jax.solvers.base import Objective, SolveInfo
 from fqi_jax.solvers.bfgs import BFGS
 from fqi_jax.solvers.quasi_newton import LBFGS, QuasiNewton
+from fqi_jax.solvers.stochastic import Adam, RMSProp, Stochastic
 
-__all__ = ["BFGS", "LBFGS", "Objective", "QuasiNewton", "SolveInfo"]
+__all__ = [
+    "BFGS",
+    "LBFGS",
+    "Adam",
+    "Objective",
+    "QuasiNewton",
+    "RMSProp",
+    "SolveInfo",
+    "Stochastic",
+]

@@ -1,0 +1,67 @@
+"""One epoch's transitions, streamed from replay files to the device."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fqi_jax._checks import float_dtype
+from fqi_jax.atari.replay_files import WINDOW, ReplayFile
+from fqi_jax.data.replay import Frames
+from fqi_jax.tasks.atari import SIDE
+
+BLOCK = 1000
+FRAMES_AT_ONCE = 2048
+
+
+def draw_epoch(
+    rng: np.random.Generator, replay: Sequence[ReplayFile], files: int, transitions: int
+) -> list[tuple[ReplayFile, np.ndarray]]:
+    """Random files, and equal numbers of their slots; a file with fewer gives all it has.
+
+    Slots come in blocks of neighbours, which share frames: scattered ones would need five each.
+    """
+    chosen = np.sort(rng.choice(len(replay), min(files, len(replay), transitions), replace=False))
+    drawn = []
+    for turn, file in enumerate(replay[i] for i in chosen):
+        share, slots = (transitions + turn) // len(chosen), np.flatnonzero(file.valid)
+        size = min(BLOCK, -(-share // 10))
+        blocks = np.split(slots, range(size, len(slots), size))
+        shuffled = np.concatenate([blocks[i] for i in rng.permutation(len(blocks))])
+        drawn.append((file, np.sort(shuffled[:share])))
+    return drawn
+
+
+def read_frames(drawn: Sequence[tuple[ReplayFile, np.ndarray]], num_actions: int) -> Frames:
+    """The transitions at the slots of each file. Costs are negated rewards."""
+    streams, columns, total = [], [], 0
+    for file, slots in drawn:
+        needed, window = np.unique((slots[:, None] + WINDOW) % len(file.valid), return_inverse=True)
+        streams.append(file.frames(needed))
+        columns.append(
+            (total + window, file.action[slots], -file.reward[slots], file.terminal[slots])
+        )
+        total += len(needed)
+
+    # Filling the device's array piece by piece avoids a second copy on the host.
+    frames = jnp.zeros((total + -total % FRAMES_AT_ONCE, SIDE, SIDE), jnp.uint8)
+    stream = itertools.chain(*streams)
+    for start in itertools.count(0, FRAMES_AT_ONCE):
+        if not (piece := list(itertools.islice(stream, FRAMES_AT_ONCE))):
+            break
+        padded = np.pad(piece, ((0, FRAMES_AT_ONCE - len(piece)), (0, 0), (0, 0)))
+        frames = _put(frames, padded, start).block_until_ready()
+    types = (jnp.int32, jnp.int32, float_dtype(), bool)
+    window, action, cost, terminal = (
+        jnp.asarray(np.concatenate(column), dtype)
+        for column, dtype in zip(zip(*columns, strict=True), types, strict=True)
+    )
+    return Frames(frames, jnp.asarray(window), action, cost, terminal, num_actions)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _put(frames: jax.Array, piece: jax.Array, start: int) -> jax.Array:
+    return jax.lax.dynamic_update_slice_in_dim(frames, piece, start, 0)

@@ -1,0 +1,147 @@
+"""DQN: back up from a target network, and regress by one minibatch step at a time."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh, PartitionSpec
+
+from fqi_jax._backend import Shards, lanes_in_turn, on_cpu
+from fqi_jax._checks import is_traced
+from fqi_jax._pytree import pytree, replace, static
+from fqi_jax.bellman import backup
+from fqi_jax.data import Transitions
+from fqi_jax.data.replay import Replay, Rows
+from fqi_jax.iteration.problem import Info
+from fqi_jax.models import Neural
+from fqi_jax.policy import Policy
+from fqi_jax.regression.autodiff import of_action
+from fqi_jax.solvers import Stochastic
+from fqi_jax.status import Status, flag
+
+
+class _Tally(NamedTuple):
+    """Sums over updates."""
+
+    loss: Any = 0.0
+    clipped: Any = 0.0
+
+
+@pytree
+class Learner:
+    """A DQN's settings and its whole state. Make one with `dqn_start`."""
+
+    policy: Policy
+    target: Any  # the target network's parameters
+    moments: list[jax.Array]  # the optimiser's state
+    updates: jax.Array  # made so far; with `seed`, this decides the next batch
+    seed: jax.Array
+    status: jax.Array
+    solver: Stochastic
+    discount: Any
+    target_period: Any
+    cql: Any
+    batch_size: int = static()
+    double_q: bool = static()
+
+    def train(
+        self, data: Transitions | Replay, updates: Any, devices: Sequence[Any] | None = None
+    ) -> tuple["Learner", Info]:
+        """Make `updates` more updates, with each batch split across `devices`.
+
+        The result does not depend on how a run is cut into calls. If the loss stops being
+        finite, this learner is returned, with `NON_FINITE` in its status, and trains no more.
+        """
+        replay = Rows.of(data) if isinstance(data, Transitions) else data
+        if devices is not None:
+            devices = tuple(devices)
+            if self.batch_size % len(devices):
+                raise ValueError(f"{len(devices)} devices do not divide {self.batch_size=}")
+        # A user's network may hold XLA's convolutions, which a CPU runs slowly inside a loop.
+        if (
+            on_cpu()
+            and isinstance(self.policy.model, Neural)
+            and not is_traced(self, replay, updates)
+        ):
+            trained, tally = self, _Tally()
+            for _ in range(int(updates)):
+                trained, tally = _steps(trained, tally, replay, None, devices)
+        else:
+            trained, tally = _steps(self, _Tally(), replay, updates, devices)
+        return _concluded(self, trained, tally)
+
+    def update(self, batch: Transitions, shards: Shards = Shards()) -> tuple["Learner", _Tally]:  # noqa: B008
+        """One step on `batch`."""
+        policy, loss = self.policy, self.policy.link
+        judge = policy if self.double_q else None
+        targets = backup(replace(policy, params=self.target), batch, self.discount, judge=judge)
+
+        def objective(params: Any) -> jax.Array:
+            outputs, candidates = replace(policy, params=params).outputs(batch.obs, batch.allowed)
+            losses = loss(of_action(outputs, batch.action), targets.target)
+            if self.cql is not None:
+                q = loss.mean(loss.forecast(outputs))
+                losses += self.cql * _conservative_penalty(q, batch.action, candidates)
+            return losses.sum() / self.batch_size
+
+        value, grad = shards.sum(jax.value_and_grad(objective)(policy.params))
+        direction = self.solver.direction()
+        layout = jax.tree.structure(jax.eval_shape(direction.init, policy.params))
+        step, moments = direction.update(grad, jax.tree.unflatten(layout, self.moments))
+        params = optax.tree.add_scale(policy.params, -self.solver.rate(self.updates), step)
+        updates = self.updates + 1
+        target = jax.lax.cond(
+            updates % self.target_period == 0, lambda: params, lambda: self.target
+        )
+        changes = {"policy": replace(policy, params=params), "moments": jax.tree.leaves(moments)}
+        clipped = shards.sum(targets.clipped.sum(dtype=value.dtype)) / self.batch_size
+        return replace(self, target=target, updates=updates, **changes), _Tally(value, clipped)
+
+
+def _conservative_penalty(q: jax.Array, action: jax.Array, candidates: jax.Array) -> jax.Array:
+    """CQL (Kumar et al., 2020) for costs: how far the soft minimum is below the logged action."""
+    logged = jax.nn.one_hot(action, q.shape[-1], dtype=bool)
+    return jnp.where(logged, q, 0).sum(-1) + jax.nn.logsumexp(-q, -1, where=candidates | logged)
+
+
+@functools.partial(jax.jit, static_argnames="devices")
+def _steps(learner: Learner, tally: _Tally, replay: Replay, count: Any, devices: Any) -> Any:
+    """`count` updates in a loop, or one with no loop if it is None."""
+    shards = Shards(None if devices is None else "batch")
+
+    def run(learner: Learner, tally: _Tally, replay: Replay, count: Any) -> Any:
+        def step(carry: tuple[Learner, _Tally]) -> tuple[Learner, _Tally]:
+            now, so_far = carry
+            key = jax.random.fold_in(jax.random.key(now.seed), now.updates)
+            rows = replay.draw(key, now.batch_size)
+            if devices is not None:
+                rows = rows.reshape(len(devices), -1)[jax.lax.axis_index("batch")]
+            now, more = now.update(replay.take(rows), shards)
+            return now, optax.tree.add(so_far, more)
+
+        if count is None:
+            return step((learner, tally))
+        end = learner.updates + jnp.where(learner.status & Status.NON_FINITE, 0, count)
+        return jax.lax.while_loop(
+            lambda c: (c[0].updates < end) & jnp.isfinite(c[1].loss), step, (learner, tally)
+        )
+
+    if devices is None:
+        return lanes_in_turn(run)(learner, tally, replay, count)
+    mesh, whole = Mesh(np.array(devices), ("batch",)), PartitionSpec()
+    sharded = jax.shard_map(run, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
+    return sharded(learner, tally, replay, count)
+
+
+@jax.jit
+def _concluded(before: Learner, after: Learner, tally: _Tally) -> tuple[Learner, Info]:
+    made = after.updates - before.updates
+    loss, clipped = (total / jnp.maximum(made, 1) for total in tally)
+    finite = jnp.isfinite(loss + optax.tree.sum(after.policy.params))
+    status = before.status | flag(~finite, Status.NON_FINITE)
+    info = Info(loss, made, status | flag(clipped > 0.5, Status.MOSTLY_CLIPPED), clipped, made > 0)
+    return replace(optax.tree.where(finite, after, before), status=status), info

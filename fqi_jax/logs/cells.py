@@ -1,0 +1,101 @@
+"""What a column's cells mean: numbers, categories, actions or flags."""
+
+import re
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from fqi_jax.readers.base import Labels, Table, label_key
+from fqi_jax.status import FitWarning
+
+Column = np.ndarray | Labels
+Part = tuple[int, np.ndarray]
+"""A column of the table, and a mask of the rows that matter."""
+
+NOT_A_NUMBER = "is not a finite number written like -1234.5"
+MAX_ACTIONS = 1000
+
+_LIKE_A_NUMBER = re.compile(r"['(]?[-+\u2212$€£\s]*[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?[%$€£)-]?")
+_IDENTIFIER = re.compile(r"0\d+|-?\d{16,}")
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
+_FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), True)
+_FLAGS |= dict.fromkeys(("0", "false", "f", "no", "n"), False)
+
+
+def _like_a_number(text: str) -> bool:
+    is_pair = text.startswith("(") and "," in text and "." not in text  # a grid's (1, 2)
+    return bool(_LIKE_A_NUMBER.fullmatch(text)) and not is_pair
+
+
+def flags(table: Table, column: int, cells: Labels, needed: np.ndarray) -> np.ndarray:
+    meaning = np.array([_FLAGS.get(label_key(name).lower(), -1) for name in cells.names], int)
+    table.require(column, needed & (meaning[cells.codes] < 0), "is not 0, 1, true or false")
+    return meaning[cells.codes] == 1
+
+
+def actions(table: Table, column: int, cells: Labels) -> np.ndarray:
+    """Which rows have an action. Among numbers, words such as NA mean none."""
+    words = [name for name in cells.names if not _like_a_number(name)]
+    strays = [word for word in words if word.lower() not in _MISSING - {"none"}]
+    if len(cells.names) > MAX_ACTIONS + ("" in words):
+        found = f"column {table.columns[column]!r} has {len(cells.names):,} different actions"
+        raise ValueError(f"{table.name}: {found}; the limit is {MAX_ACTIONS:,}")
+    if len(words) == len(cells.names) or strays:
+        if len(words) < len(cells.names):
+            _warn(table, column, f"has numbers and words: {strays[0]!r} is taken as an action")
+        _warn_of_case(table, column, cells)
+        return cells.mask(bool)
+    return cells.mask(_like_a_number)
+
+
+def states(
+    table: Table, groups: Sequence[Sequence[Part]], categorical: Sequence[bool | None]
+) -> list[Column]:
+    """Each group's cells, joined. Where `categorical` is None, the cells decide."""
+    columns = sorted({column for group in groups for column, _ in group})
+    numbers = dict(zip(columns, table.numbers(columns), strict=True))
+    pooled = [np.concatenate([numbers[column][rows] for column, rows in g]) for g in groups]
+    # A lone column of whole numbers may hold identifiers, which floats would merge.
+    alone = len(groups) == 1 and bool((pooled[0] == np.round(pooled[0])).all())
+    as_text = [
+        kind or (kind is None and (alone or not np.isfinite(values).all()))
+        for kind, values in zip(categorical, pooled, strict=True)
+    ]
+    columns = [column for i, group in enumerate(groups) if as_text[i] for column, _ in group]
+    texts = dict(zip(columns, table.labels(columns), strict=True))
+
+    def read(i: int, group: Sequence[Part]) -> Column:
+        if as_text[i]:
+            labels = Labels.join([texts[column].take(rows) for column, rows in group])
+            if categorical[i] or _are_categories(labels.names):
+                for column, rows in group:
+                    table.require(column, rows & ~texts[column].mask(bool), "")
+                _warn_of_case(table, group[0][0], labels)
+                return labels
+        hint = "; if the column holds labels, name it in --categorical" * (categorical[i] is None)
+        for column, rows in group:
+            table.require(column, rows & ~np.isfinite(numbers[column]), NOT_A_NUMBER + hint)
+        return pooled[i]
+
+    return [read(i, group) for i, group in enumerate(groups)]
+
+
+def _are_categories(names: list[str]) -> bool:
+    """Numbers with a few stray words are a mistake; words with a few numbers are labels."""
+    if all(name.removeprefix("-").isdecimal() for name in names):
+        return any(map(_IDENTIFIER.fullmatch, names))
+    names = [name for name in names if name.lower() not in _MISSING] or names
+    return 2 * sum(map(_like_a_number, names)) < len(names)
+
+
+def _warn_of_case(table: Table, column: int, cells: Labels) -> None:
+    seen: dict[str, str] = {}
+    for name in cells.names:
+        if (other := seen.setdefault(name.casefold(), name)) != name:
+            _warn(table, column, f"has both {other!r} and {name!r}, which are kept apart")
+            return
+
+
+def _warn(table: Table, column: int, text: str) -> None:
+    warnings.warn(f"column {table.columns[column]!r} {text}", FitWarning, stacklevel=2)

@@ -1,0 +1,99 @@
+"""Fitted Q evaluation on a log, following the logged behaviour wherever the log has no support.
+
+`choice` [M] is the policy's action in each of the log's states, or -1 for one never logged.
+"""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from fqi_jax._pytree import replace
+from fqi_jax.data import Transitions
+from fqi_jax.iteration.run import run
+from fqi_jax.logs import fit
+from fqi_jax.logs.encoding import Standardiser, StateNumbers
+from fqi_jax.logs.log import Log
+from fqi_jax.models import Tabular
+
+RARELY = 0.1
+"""An action lacks support where its chance in the log is below this share of a uniform one's."""
+
+
+class TableEstimator:
+    """Keeping only the rows that the policy could have made leaves a problem with one action."""
+
+    resamples = 100
+
+    def __init__(self, log: Log, choice: np.ndarray, discount: float) -> None:
+        encoder = StateNumbers.of(log)
+        self.log, self.discount, self.size = log, discount, len(encoder.states) + 1
+        self.obs = encoder(log.states)[0].astype(np.int64)
+        self.state, self.agrees = self.obs[log.now], log.action.codes == choice[log.now]
+        ahead = np.where(log.terminal, self.size, self.obs[log.then])
+        self.moves, self.move = np.unique(self.state * (self.size + 1) + ahead, return_inverse=True)
+        self.supported = self._supported(np.ones(len(log.cost)))[self.obs]
+        self.status = 0
+
+    def _supported(self, weight: np.ndarray) -> np.ndarray:
+        return np.bincount(self.state, weight * self.agrees, self.size) > 0
+
+    def values(self, weight: np.ndarray) -> np.ndarray:
+        """The value [M] of each state, from rows weighted by `weight` [N]."""
+        weight = weight * (self.agrees | ~self._supported(weight)[self.state])
+        total = np.bincount(self.move, weight)
+        cost = np.bincount(self.move, weight * self.log.cost) / np.where(total > 0, total, 1)
+        state, ahead = np.divmod(self.moves, self.size + 1)
+        rows = Transitions.from_arrays(
+            state, 0 * state, cost, ahead, ahead == self.size, 1, weight=total
+        )
+        result = run(
+            jax.random.key(0), rows, "log", model=Tabular(self.size), discount=self.discount
+        )
+        self.status = int(result.status)
+        return np.asarray(result.policy.params, float)[self.obs, 0]
+
+
+class FeatureEstimator:
+    """One more action, which every row also counts for, stands for "do as the log does"."""
+
+    resamples = 20
+
+    def __init__(self, log: Log, choice: np.ndarray, discount: float, name: str) -> None:
+        encoder, actions = Standardiser.of(log), len(log.action.names)
+        name = "random-fourier" if name == "mlp" else name  # too slow to fit again and again
+        self.obs, self.status = encoder(log.states)[0], 0
+        model = fit.build_model(name, encoder, actions + 1)
+        self.options: dict[str, Any] = {"model": model, "solver": fit.solver_for(name)}
+        self.supported = choice >= 0
+        if self.supported.any():
+            self.supported &= self._agreement(log, choice.clip(0), actions) >= RARELY / actions
+        self.head = np.where(self.supported, choice, actions)
+        self.options |= {"discount": discount} | fit.limits(name, discount)
+
+        own = np.flatnonzero(np.isin(log.action.codes, self.head))
+        again = np.arange(0 if self.supported.all() else len(log.cost))
+        self.rows = rows = np.append(own, again)
+        self.follow = self.head[log.then[rows]].astype(np.int32)
+        self.data = Transitions.from_arrays(
+            self.obs[log.now[rows]], np.append(log.action.codes[own], 0 * again + actions),
+            log.cost[rows], self.obs[log.then[rows]], log.terminal[rows], actions + 1,
+            episode=np.append(log.episode[own], log.episode[again] + log.episodes),
+        )  # fmt: skip
+
+    def _agreement(self, log: Log, choice: np.ndarray, actions: int) -> np.ndarray:
+        """The chance [M] that the log does what the policy does, by logistic regression."""
+        obs, own = self.obs[log.now], choice[log.now]
+        agrees = log.action.codes == own
+        rows = Transitions.from_arrays(obs, own, agrees, obs, own >= 0, actions)
+        options = self.options | {"iterations": 1, "value_range": (0, 1), "ridge": 0.03}
+        chance = np.asarray(run(jax.random.key(0), rows, "log", **options).policy.q(self.obs))
+        return np.nan_to_num(chance[np.arange(len(choice)), choice], posinf=0)
+
+    def values(self, weight: np.ndarray) -> np.ndarray:
+        """The value [M] of each state, from rows weighted by `weight` [N]."""
+        data = replace(self.data, weight=weight[self.rows].astype(self.data.cost.dtype))
+        result = run(jax.random.key(0), data, "log", self.follow, **self.options)
+        self.status = int(result.status)
+        q = np.asarray(result.policy.q(self.obs), float)
+        return np.nan_to_num(q[np.arange(len(q)), self.head], posinf=0)

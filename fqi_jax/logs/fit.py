@@ -1,0 +1,121 @@
+"""Fitting a log, with defaults that need no tuning."""
+
+import math
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+
+from fqi_jax._checks import Checks, float_dtype
+from fqi_jax.data import Transitions
+from fqi_jax.iteration import Result
+from fqi_jax.iteration.run import run
+from fqi_jax.logs.encoding import Encoder, Standardiser, StateNumbers
+from fqi_jax.logs.fingerprint import fingerprint
+from fqi_jax.logs.log import Log
+from fqi_jax.logs.policy import TablePolicy
+from fqi_jax.models import MLP, Fourier, Linear, Model, RandomFourier, Tabular
+from fqi_jax.readers import Labels
+from fqi_jax.solvers import LBFGS
+from fqi_jax.status import FitWarning, Status, explain
+
+MODELS = ("auto", "tabular", "linear", "fourier", "random-fourier", "mlp")
+MAX_CURVATURE = 2**28
+
+
+def fit_log(
+    log: Log,
+    loss: str = "log",
+    *,
+    model: str = "auto",
+    discount: float = 0.99,
+    min_count: float = 0,
+    pessimism: float = 0,
+    iterations: int | None = None,
+    ridge: float = 1e-3,
+    seed: int = 0,
+) -> TablePolicy:
+    """A stationary policy from `read_log`'s result. The options are those of `fqi-jax fit`."""
+    if not isinstance(log, Log):
+        raise ValueError(f"log must come from read_log, got {type(log).__name__}")
+    if model not in MODELS:
+        raise ValueError(f"model must be one of {', '.join(MODELS)}, got {model!r}")
+    Checks().number("discount", discount, 0, 1)
+    name = _automatic(log) if model == "auto" else model
+    if (min_count or pessimism) and name != "tabular":
+        raise ValueError(f"--min-count and --pessimism need a table, but the model is {name}")
+    encoder: Encoder = StateNumbers.of(log) if name == "tabular" else Standardiser.of(log)
+    actions = len(log.action.names)
+    function_class = build_model(name, encoder, actions, min_count, pessimism)
+    obs, known = encoder(log.states)
+    data = Transitions.from_arrays(
+        obs[log.now], log.action.codes, log.cost, obs[log.then], log.terminal, actions,
+        episode=log.episode if discount == 1 else None,
+    )  # fmt: skip
+    options = limits(name, discount) if iterations is None else {"iterations": iterations}
+    result = run(
+        jax.random.key(seed), data, loss, model=function_class, discount=discount, ridge=ridge,
+        solver=solver_for(name), **options,
+    )  # fmt: skip
+    report(int(result.status))
+    summary = log.summary() | {"model": name, "loss": loss, "discount": float(discount)}
+    summary |= {"min_count": min_count, "pessimism": pessimism, "actions": actions}
+    summary |= _convergence(result)
+    if isinstance(encoder, StateNumbers):
+        dead_ends = int((~known[log.then]).sum())
+        summary |= {"states": len(encoder.states), "rows_into_unseen_states": dead_ends}
+    else:
+        kinds = zip(log.roles.state, encoder.categorical, strict=True)
+        summary["categorical"] = [column for column, is_text in kinds if is_text]
+    return TablePolicy(
+        result.policy, encoder, log.roles, log.action.names, fingerprint(log), summary
+    )
+
+
+def _automatic(log: Log) -> str:
+    first, *others = log.states
+    text = all(isinstance(column, Labels) for column in log.states)
+    return (
+        "tabular" if text or (not others and (first == np.round(first)).all()) else "random-fourier"
+    )
+
+
+def build_model(name: str, encoder: Encoder, actions: int, *caution: float) -> Model:
+    if isinstance(encoder, StateNumbers):
+        return Tabular(len(encoder.states) + 1, *caution)
+    features = {"linear": encoder.width + 1, "fourier": 3 ** min(encoder.width, 9)}.get(name, 0)
+    if features <= 3**8 and actions * features**2 > MAX_CURVATURE:
+        raise ValueError(
+            f"{actions:,} actions times {features:,} features squared is over the limit of "
+            f"{MAX_CURVATURE:,}: use --model random-fourier"
+        )
+    as_it_is: Any = tuple(np.full(encoder.width, x, float_dtype()) for x in (0, 1))
+    varying = sum(rule[-1] != np.inf for rule in encoder.columns)
+    return {
+        "linear": Linear(as_it_is),
+        "fourier": Fourier(),
+        "random-fourier": RandomFourier(length_scale=math.sqrt(varying or 1), scaling=as_it_is),
+        "mlp": MLP((64, 64), as_it_is),
+    }[name]
+
+
+def solver_for(name: str) -> LBFGS:
+    return LBFGS()
+
+
+def limits(name: str, discount: float) -> dict[str, Any]:
+    return {}
+
+
+def report(status: int) -> None:
+    """Dead ends are counted in the summary instead."""
+    if status & (Status.NON_FINITE | Status.BAD_INPUT):
+        raise FloatingPointError(f"the fit failed: {'; '.join(explain(status))}")
+    for text in explain(status & ~Status.UNSUPPORTED):
+        warnings.warn(text, FitWarning, stacklevel=3)
+
+
+def _convergence(result: Result) -> dict[str, Any]:
+    unsettled = int(result.status) & (Status.NOT_CONVERGED | Status.OSCILLATING)
+    return {"iterations": int(result.info.count), "settled": not unsettled}
