@@ -107,11 +107,8 @@ def collect(game, folder):
     return atari.collect(game, folder, 150, capacity=64, warm_up=140, max_steps=45)
 
 
-@pytest.mark.parametrize(
-    ("game", "losses"),
-    [("asterix", ["log", "squared", "c51"]), ("Seaquest", ["log", "squared", "c51"])],
-)
-def test_collect_read_back_train_and_evaluate(tmp_path, monkeypatch, game, losses):
+@pytest.mark.parametrize("game", ["asterix", "Seaquest"])
+def test_collect_read_back_train_and_evaluate(tmp_path, monkeypatch, game):
     seen, shown = [], {}
     reset, step = atari.Emulator.reset, atari.Emulator.step
 
@@ -143,7 +140,7 @@ def test_collect_read_back_train_and_evaluate(tmp_path, monkeypatch, game, losse
             compared += 1
     assert compared >= 135
 
-    for loss in losses:
+    for loss in ("log", "squared", "c51"):
         protocol = atari.Protocol(loss, **TINY)
         (row,) = atari.train(tmp_path / "data", game, tmp_path / loss, protocol, epochs=1)
         assert (row["updates"], row["episodes"]) == (4, 8)

@@ -64,12 +64,11 @@ class FeatureEstimator:
         name = "random-fourier" if name == "mlp" else name  # too slow to fit again and again
         self.obs, self.status = encoder(log.states)[0], 0
         model = fit.build_model(name, encoder, actions + 1)
-        self.options: dict[str, Any] = {"model": model, "solver": fit.solver_for(name)}
+        self.options: dict[str, Any] = {"model": model, "discount": discount}
         self.supported = choice >= 0
         if self.supported.any():
             self.supported &= self._agreement(log, choice.clip(0), actions) >= RARELY / actions
         self.head = np.where(self.supported, choice, actions)
-        self.options |= {"discount": discount} | fit.limits(name, discount)
 
         own = np.flatnonzero(np.isin(log.action.codes, self.head))
         again = np.arange(0 if self.supported.all() else len(log.cost))

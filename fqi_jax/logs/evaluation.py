@@ -139,6 +139,8 @@ def _estimate(log: Log, parts: Sequence[_Draws], seen: bool) -> Estimate:
     if log.episodes < MIN_EPISODES:
         _warn(f"{log.episodes} episodes are too few for a sound interval, or for a verdict")
     factor = scipy.stats.t.ppf(0.975, min(log.episodes, len(value) - 1) - 1)
+    if len(parts) > 1:  # each fold trains the others' policies, which can double the variance
+        factor *= 2**0.5
 
     def interval(draws: np.ndarray) -> tuple[float, float, float]:
         centre, half = float(draws[0]) + 0.0, float(factor * draws[1:].std(ddof=1))

@@ -17,11 +17,12 @@ from fqi_jax.logs.log import Log
 from fqi_jax.logs.policy import TablePolicy
 from fqi_jax.models import MLP, Fourier, Linear, Model, RandomFourier, Tabular
 from fqi_jax.readers import Labels
-from fqi_jax.solvers import LBFGS
 from fqi_jax.status import FitWarning, Status, explain
 
 MODELS = ("auto", "tabular", "linear", "fourier", "random-fourier", "mlp")
 MAX_CURVATURE = 2**28
+RANDOM_FEATURES = 512
+"""With 256, the policy depends visibly on the draw of the features."""
 
 
 def fit_log(
@@ -53,10 +54,9 @@ def fit_log(
         obs[log.now], log.action.codes, log.cost, obs[log.then], log.terminal, actions,
         episode=log.episode if discount == 1 else None,
     )  # fmt: skip
-    options = limits(name, discount) if iterations is None else {"iterations": iterations}
     result = run(
         jax.random.key(seed), data, loss, model=function_class, discount=discount, ridge=ridge,
-        solver=solver_for(name), **options,
+        iterations=iterations,
     )  # fmt: skip
     report(int(result.status))
     summary = log.summary() | {"model": name, "loss": loss, "discount": float(discount)}
@@ -95,17 +95,9 @@ def build_model(name: str, encoder: Encoder, actions: int, *caution: float) -> M
     return {
         "linear": Linear(as_it_is),
         "fourier": Fourier(),
-        "random-fourier": RandomFourier(length_scale=math.sqrt(varying or 1), scaling=as_it_is),
+        "random-fourier": RandomFourier(RANDOM_FEATURES, math.sqrt(varying or 1), as_it_is),
         "mlp": MLP((64, 64), as_it_is),
     }[name]
-
-
-def solver_for(name: str) -> LBFGS:
-    return LBFGS()
-
-
-def limits(name: str, discount: float) -> dict[str, Any]:
-    return {}
 
 
 def report(status: int) -> None:

@@ -81,7 +81,7 @@ def read_as(table: Table, roles: Roles, categorical: list[Any] | None = None) ->
     if "episode" in at:
         table.require(at["episode"], ~text["episode"].mask(bool), "")
         episode = text["episode"].codes
-    order = time_order(table, roles, episode)
+    order = time_order(table, roles, episode, acted)
     time = timeline(roles, episode[order], acted[order], terminal[order], cut[order])
 
     def in_table(mask: np.ndarray) -> np.ndarray:

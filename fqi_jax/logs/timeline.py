@@ -17,13 +17,15 @@ class Timeline(NamedTuple):
     cut: np.ndarray  # the row's decision is the last before a time-out
 
 
-def time_order(table: Table, roles: Roles, episode: np.ndarray) -> np.ndarray:
-    """The table's rows by episode, and then by step."""
+def time_order(table: Table, roles: Roles, episode: np.ndarray, acted: np.ndarray) -> np.ndarray:
+    """The table's rows by episode, and then by step. A final observation needs no step."""
     if roles.step is None:
         return np.argsort(episode, stable=True)
     column = table.find(roles.step)
     (step,) = table.numbers([column], times=True)
-    table.require(column, ~np.isfinite(step), "is neither a number nor a date like 2024-12-31")
+    table.require(
+        column, acted & ~np.isfinite(step), "is neither a number nor a date like 2024-12-31"
+    )
     order = np.lexsort((step, episode))
     gaps = np.where(np.diff(episode[order]) == 0, np.diff(step[order]), np.nan)
     repeated = np.isin(np.arange(len(step)), order[1:][gaps == 0])

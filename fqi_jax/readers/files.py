@@ -1,5 +1,6 @@
 """CSV, Parquet and JSON Lines through DuckDB. No name or path is ever part of a query's text."""
 
+import collections
 import contextlib
 import csv
 import glob
@@ -126,6 +127,11 @@ class _CsvFile(_File):
             strict_mode = false, parallel = false, hive_partitioning = false)"""
         named = max(i for i, name in enumerate(header) if name.strip())
         self.scan(source, header, f"c{named} IS NOT NULL AND trim(coalesce(c{count}, '')) = ''")
+        # To accept mixed line endings, DuckDB must also accept a quote that swallows the rest.
+        with self._text() as file:
+            spans_lines = sum(1 for _ in file) > line + len(self.sound) + self.empty_rows
+        if spans_lines:
+            collections.deque(self._records(strict=True), 0)
         if not self.sound.all():
             line, cells = self._record(int(self.sound.argmin()))
             cause = f"has {len(cells)} cells, but the header has {count}"
@@ -138,14 +144,21 @@ class _CsvFile(_File):
     def _record(self, row: int) -> tuple[int, list[str]]:
         return next(itertools.islice(self._records(), row + 1, None))
 
-    def _records(self) -> Iterator[tuple[int, list[str]]]:
+    def _records(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not empty, with its line. DuckDB does not keep lines."""
         with self._text() as file:
-            reader, line = csv.reader(file, delimiter=self.separator, skipinitialspace=True), 1
-            for cells in reader:
-                if "".join(cells).strip():
-                    yield line, cells
-                line = reader.line_num + 1
+            reader = csv.reader(
+                file, delimiter=self.separator, skipinitialspace=True, strict=strict
+            )
+            line = 1
+            try:
+                for cells in reader:
+                    if "".join(cells).strip():
+                        yield line, cells
+                    line = reader.line_num + 1
+            except csv.Error as error:
+                cause = f"has a quote that is not closed properly, or is not CSV ({error})"
+                raise ValueError(f"{self.path}: line {line} {cause}") from None
 
     @contextlib.contextmanager
     def _text(self) -> Iterator[IO[str]]:
@@ -156,5 +169,5 @@ class _CsvFile(_File):
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise ValueError(f"{self.path}: line {line} is not UTF-8: save as UTF-8 CSV") from None
-        except (csv.Error, EOFError, gzip.BadGzipFile, zlib.error) as error:
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise ValueError(f"{self.path} cannot be read as CSV: {error}") from None

@@ -54,7 +54,7 @@ def dial_mdp(
     """An MDP whose optimal value is `optimal_cost`, and features [S, F] of its states.
 
     q* is exactly a sigmoid of a linear function of the features. Each step leads to one of a few
-    states or ends the episode, which then costs 0 or 1. Up to 80% of a value comes from later steps.
+    states or ends the episode, which then costs 0 or 1. Up to 80% of a value accrues later.
     """
     optimal_cost = Checks().number("optimal_cost", optimal_cost, 1e-9, 0.9)
     feature_key, weight_key, move_key = jax.random.split(key, 3)

@@ -1,0 +1,236 @@
+"""From a table to a policy: what rows mean, and what the commands say about bad ones."""
+
+import csv
+import gzip
+import io
+import json
+import subprocess
+import sys
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+
+import fqi_jax as fj
+from fqi_jax.cli import main
+
+ROWS = "--state s --action a --cost c --next-state s2 --terminal done"
+STEPS = "--state s --action a --cost c --episode ep --discount 0.5"
+ONE_STEP = "--state s --action a --cost c --terminal done"
+
+
+@pytest.fixture
+def command(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        return main(words), *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def fit(command, tmp_path):
+    def run(text, flags, name="log.csv"):
+        if text is not None:
+            content = text if isinstance(text, bytes) else text.replace("|", "\n").encode()
+            (tmp_path / name).write_bytes(content)
+        return command("fit", name, "--out", "policy", "--json", *flags.split())
+
+    return run
+
+
+@pytest.fixture
+def act(command, tmp_path):
+    def run(text):
+        (tmp_path / "states.csv").write_text(text.replace("|", "\n"))
+        code, out, err = command("act", "policy", "states.csv")
+        assert code == 0, err
+        return list(csv.reader(io.StringIO(out))), err
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("log", "flags", "action", "value"),
+    [
+        ("s,a,c,s2,done|P,10,3,P,1|P,-1,2,P,1|P,40,5,P,1", ROWS, "-1", 2),  # ids with gaps
+        ("s,a,c,s2,done|P,idle,4,,1|Q,fix,0,,1", ROWS, "idle", 4),  # untried in P
+        ("s,a,c,s2,done,cut|P,x,1,P,0,1", f"{ROWS} --truncated cut --discount 0.75", "x", 4),
+        ("s,a,c,s2,done,cut|P,x,1,P,1,1", f"{ROWS} --truncated cut", "x", 1),  # terminal decides
+        ("s,a,c,s2,done|P,x,1,nowhere,0", ROWS, "x", 1),
+        ("ep,s,a,c|1,P,x,1|2,P,x,2|3,P,y,1.75", STEPS, "x", 1.5),
+        ("ep,s,a,c|1,P,x,1|2,Q,x,4|1,Q,x,4", STEPS, "x", 3),  # interleaved episodes
+        ("ep,t,s,a,c|1,10,Q,x,4|1,9,P,x,1", f"{STEPS} --step T", "x", 3),
+        ("ep,t,s,a,c|1,2025-02-01,Q,x,4|1,2024-12-31,P,x,1", f"{STEPS} --step t", "x", 3),
+        ("ep,s,a,c|1,P,x,1|1,P,,", STEPS, "x", 1),  # a final observation
+        ("ep,s,a,c|1,P,2,1|1,P,NA,NA", f"{STEPS} --max-steps 1", "2", 2),
+        ("ep,s,a,c,cut|1,P,x,1,0|1,P,,,1", f"{STEPS} --truncated cut", "x", 2),
+        ("ep,s,a,c,cut|1,P,x,1,0|1,P,x,9,1", f"{STEPS} --truncated cut", "x", 2),
+        ("ep,s,a,c,end|1,P,x,1,1|1,Q,x,9,1", f"{STEPS} --terminal end", "x", 1),
+        ("s,a,c,done|P,x,0,1|P,y,1,1|P,y,1,1", f"{ONE_STEP} --min-count 2", "y", 1),
+        ("s,a,c,done|P,x,0,1|P,y,1,1|P,y,1,1", f"{ONE_STEP} --min-count 5", "y", 1),
+        ("s,a,c,done|P,x,0,1" + "|P,y,1,1" * 4, f"{ONE_STEP} --pessimism 3", "y", 2.5),
+        ("s,a,c,done|P,1,1,TRUE|P,1.0,2,yes", ONE_STEP, "1", 1.5),
+        (
+            "s,a,r,s2,done|P,leave,5,,1|P,go on,3,Q,0|Q,go on,3,,1",
+            ROWS.replace("cost c", "reward r") + " --discount 1",
+            "go on",
+            6,
+        ),
+    ],
+)
+def test_small_logs_give_hand_computed_values(fit, act, log, flags, action, value):
+    assert fit(log, flags)[0] == 0
+    (_, (_, best, predicted)), _ = act("s|P")
+    assert (best, float(predicted)) == (action, pytest.approx(value, abs=1e-3))
+
+
+@pytest.mark.parametrize("model", ["auto", "linear", "fourier", "mlp"])
+def test_huge_constant_and_text_columns_mix(fit, act, model):
+    rows = [
+        f"{x}e200,7,{kind},{a},{int((a == 'up') == (x > 1))},1"
+        for x in (1, 2) for kind in "uv" for a in ("up", "down")
+    ]  # fmt: skip
+    flags = f"--state x,flat,kind --action a --cost c --terminal done --model {model}"
+    code, out, _ = fit("|".join(["x,flat,kind,a,c,done", *rows]), flags)
+    assert (code, json.loads(out)["categorical"]) == (0, ["kind"])
+    table, warning = act("KIND,x,flat|u,1e200,7|v,2e200,7|new,1e200,7")
+    assert [row[3] for row in table[1:3]] == ["up", "down"]
+    assert table[3][4] == ""
+    assert "line 4" in warning
+
+
+def test_every_row_is_counted(fit):
+    log = "ep,s,a,c,cut|1,P,x,1,0|1,Q,,,||,,,,|2,P,x,1,0|2,R,x,1,1"
+    summary = json.loads(fit(log, f"{STEPS} --truncated cut")[1])
+    assert (summary["rows_used"], summary["rows_into_unseen_states"]) == (2, 1)
+    assert list(summary["left_out"].values()) == [1, 1, 1]
+
+
+CLEAN = "s,a,c,done\n1,é,0.5,1\n2,y,1,1\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r\n", 2),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        "\n\n" + CLEAN.replace("\n", ",\n") + ",,,,\n  \n",
+        CLEAN.replace("s,a", '"S","a"').replace("y", '"y"').replace("2,", "2.0,"),
+    ],
+)
+def test_files_as_people_save_them(fit, act, content):
+    assert fit(content, ONE_STEP)[0] == 0
+    assert act("s|1|2")[0][1:] == [["1", "é", "0.5"], ["2", "y", "1"]]
+
+
+@pytest.mark.parametrize("name", ["log[1]*.csv.gz", "log.parquet", "log.jsonl"])
+def test_other_formats(fit, act, tmp_path, name):
+    (tmp_path / "clean.csv").write_text(CLEAN)
+    if name.endswith(".gz"):
+        (tmp_path / name).write_bytes(gzip.compress(CLEAN.encode()))
+    else:
+        duckdb.sql(f"COPY (FROM 'clean.csv') TO '{name}'")
+    assert fit(None, ONE_STEP, name)[0] == 0
+    assert act("s|1|2")[0][1:] == [["1", "é", "0.5"], ["2", "y", "1"]]
+
+
+@pytest.mark.parametrize(
+    ("log", "flags", "words"),
+    [
+        ("s,a,c,done|0.5,x,1,1||,x,1,1", ONE_STEP, "column 's', line 4: the value is missing"),
+        ("s,a,c,done|0.5,x,1,1|oops,x,1,1", ONE_STEP, "column 's', line 3: 'oops'"),
+        ("s,a,c,done|NA,x,1,1|3,x,1,1", ONE_STEP, "line 2: 'NA'"),
+        ("s;a;c;done|0,5;x;1;1|1,5;x;1;1", ONE_STEP, "line 2: '0,5'"),
+        ("s,a,c,done|0,5,x,1,1", ONE_STEP, "line 2 has 5 cells"),
+        ("s,a,c,done|P,x,1,1|P,x", ONE_STEP, "line 3 has 2 cells"),
+        ('s,a,c,done,note|P,x,1,1,"a|b"|P,x,inf,1,', ONE_STEP, "column 'c', line 4"),
+        ('s,a,c,done,note|P,x,1,1,"open|P,y,0,1,', ONE_STEP, "quote"),
+        ("s,a,c,done|P,x,1,maybe", ONE_STEP, "column 'done', line 2: 'maybe'"),
+        ("s,a,c,done|P,x,1,0", ONE_STEP, "--next-state"),
+        ("s,a,c,done|P,,1,1", ONE_STEP, "column 'a', line 2"),
+        ("s,a,c,c,done|P,x,1,1,1", ONE_STEP, "2 columns called 'c'"),
+        ("s,a,cost,done|P,x,1,1", ONE_STEP, "no column 'c'"),
+        ("s,a,c,done", ONE_STEP, "no rows"),
+        ("", ONE_STEP, "empty"),
+        (CLEAN.encode("cp1252"), ONE_STEP, "line 2 is not UTF-8"),
+        ("ep,s,a,c|1,P,,1|1,P,x,1", STEPS, "column 'a', line 2"),
+        ("ep,t,s,a,c|1,0,P,x,1|1,0,P,x,1", f"{STEPS} --step t", "line 3: '0' is repeated"),
+        ("s,a,c,done|0.5,x,1,1", f"{ONE_STEP} --pessimism 1", "need a table"),
+        (CLEAN, f"{ONE_STEP} --discount 1.5", "discount"),
+        (CLEAN, f"{ONE_STEP} --loss cubic", "unknown loss"),
+        (CLEAN, f"{ONE_STEP} --folds 3", "3 folds"),
+        ("s,a,c,done" + "".join(f"|P,{i},0,1" for i in range(1001)), ONE_STEP, "limit is 1,000"),
+        (
+            "s,a,c,done" + "".join(f"|id{i},x,0,1" for i in range(1001)),
+            f"{ONE_STEP} --model linear",
+            "1,001 categories",
+        ),
+    ],
+    ids=lambda x: str(x)[:30],
+)
+def test_bad_input_is_named_and_the_old_policy_survives(fit, tmp_path, log, flags, words):
+    (tmp_path / "policy").write_text("precious")
+    code, out, err = fit(log, flags)
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert words in err
+    assert (tmp_path / "policy").read_text() == "precious"
+
+
+def test_identifiers_and_forced_categories_stay_labels(fit, act):
+    fit("s,a,c,done|07,x,1,1|7,y,2,1|9007199254740993,x,3,1|9007199254740992,y,4,1", ONE_STEP)
+    assert [row[2] for row in act("s|07|7|9007199254740993")[0][1:]] == ["1", "2", "3"]
+    assert fit("s,a,c,done|1,x,1,1|end,y,2,1", f"{ONE_STEP} --categorical s")[0] == 0
+
+
+def test_names_and_labels_stay_text(fit, act):
+    name = "s';drop/**/table--"
+    fit(f"{name},a,c,done|=1+1,@now,1,1|Q,-1,2,1", ONE_STEP.replace("state s", f"state {name}"))
+    assert act(f'"{name}"|=1+1|Q')[0][1:] == [["'=1+1", "'@now", "1"], ["Q", "-1", "2"]]
+
+
+def test_python_takes_frames_and_masks_and_a_new_process_agrees(tmp_path):
+    frame = pd.DataFrame({"s": list("PPPQ"), "a": [5, 7, 7, 9], "c": [0, 1, 1, 2], "done": True})
+    policy = fj.fit_log(fj.read_log(frame, state="s", action="a", cost="c", terminal="done"))
+    assert policy.act(frame).tolist() == [5, 5, 5, 9]
+    assert policy.act([["P"]], allowed=[False, True, True]).tolist() == [7]
+    with pytest.warns(fj.FitWarning, match="never seen"):
+        assert policy.act([{"s": "Z"}]).tolist() == [7]
+    with pytest.warns(fj.FitWarning, match="never seen"):
+        assert policy.act({"s": ["Z"]}, allowed=[[False, False, True]]).tolist() == [9]
+
+    rng = np.random.default_rng(0)
+    log = {"x": rng.normal(size=200), "y": 1e9 + rng.random(200), "a": rng.choice(list("LR"), 200)}
+    log |= {"c": (log["x"] > 0) == (log["a"] == "L"), "ep": np.arange(200) // 2}
+    log["c"] = log["c"].astype(float)
+    roles = {"state": ["x", "y"], "action": "a", "cost": "c", "episode": "ep"}
+    policy = fj.fit_log(fj.read_log(log, **roles), discount=0.5)
+    fj.save(tmp_path / "policy", policy)
+    pd.DataFrame(log).to_csv(tmp_path / "log.csv", index=False)
+    arguments = [sys.executable, "-m", "fqi_jax", "act", tmp_path / "policy", tmp_path / "log.csv"]
+    printed = pd.read_csv(io.BytesIO(subprocess.check_output(arguments)))
+    assert printed["best_action"].tolist() == policy.act(log).tolist()
+    np.testing.assert_allclose(printed["value"], policy.decide(log)[1], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:minari")
+def test_a_minari_data_set(command, tmp_path, monkeypatch):
+    minari = pytest.importorskip("minari")
+    from gymnasium.spaces import Discrete
+    from minari.data_collector import EpisodeBuffer
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    episodes = [
+        EpisodeBuffer(observations=np.array(states), actions=[0], rewards=[reward],
+                      terminations=[ends], truncations=[not ends], infos={})
+        for states, reward, ends in (([0, 1], 1.0, False), ([1, 0], 4.0, True))
+    ]  # fmt: skip
+    spaces = {"observation_space": Discrete(2), "action_space": Discrete(2)}
+    minari.create_dataset_from_buffers("tiny-v0", episodes, **spaces)
+    assert command("fit", "tiny-v0", "--discount=0.5", "--out=policy")[0] == 0
+    np.testing.assert_allclose(fj.load("policy").decide([0, 1])[1], [3, 4])

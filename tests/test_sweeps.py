@@ -1,0 +1,115 @@
+import csv
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import pytest
+import scipy.stats
+
+import fqi_jax as fj
+
+COMMAND = [sys.executable, "-m", "fqi_jax", "mountain-car", "--episodes=200", "--successes=1,0"]
+COMMAND += ["--seeds=5", "--loss=log", "--json"]
+
+
+def make_data(key, spread):
+    return spread * jax.random.normal(key)
+
+
+def measure(key, data, loss, shift):
+    return {"x": data + shift + isinstance(loss, fj.SquaredLoss)}
+
+
+def toy(**options):
+    grids = {"data_settings": {"spread": [1.0, 3.0]}, "settings": {"shift": [0, 10]}}
+    return fj.sweep(make_data, measure, **{"seeds": 7, "traced": ["spread"]} | grids | options)
+
+
+def column(rows, name):
+    return [row[name] for row in rows]
+
+
+def test_rows_do_not_depend_on_devices_or_memory():
+    rows = toy(devices=jax.devices("cpu"))
+    noise = [jax.random.normal(jax.random.split(jax.random.key(i))[0]) for i in range(7)]
+    np.testing.assert_allclose(column(rows[7:14], "x"), 3 * np.array(noise), rtol=1e-5)
+    assert (len(rows), set(column(rows, "device"))) == (56, {0, 1, 2})
+    alone = toy(devices=jax.devices()[:1], memory=1)
+    np.testing.assert_allclose(column(alone, "x"), column(rows, "x"), atol=1e-5)
+
+
+def test_a_folder_resumes_past_a_torn_line_and_refuses_other_settings(tmp_path):
+    rows, journal = toy(folder=tmp_path, memory=1), tmp_path / "journal.jsonl"
+    assert "jax" in json.loads(journal.read_text().splitlines()[0])["environment"]
+    journal.write_bytes(journal.read_bytes()[:-30])
+    assert column(toy(folder=tmp_path), "x") == pytest.approx(column(rows, "x"), abs=1e-5)
+    with pytest.raises(ValueError, match="seeds is 7 there and 8 here"):
+        toy(folder=tmp_path, seeds=8)
+
+
+def test_summaries_match_scipy_and_differences_are_paired():
+    rows = toy()
+    summary = fj.summarise(rows, "x")[0]
+    interval = scipy.stats.ttest_1samp(column(rows[:7], "x"), 0).confidence_interval()
+    assert (summary["low"], summary["high"], summary["seeds"]) == pytest.approx((*interval, 7))
+    for row in fj.paired_difference(rows, "x"):
+        assert (row["low"], row["high"]) == pytest.approx((-1, -1), abs=1e-5)
+    (zeros,) = fj.summarise([{"seed": seed, "cost": 0} for seed in range(10)], "cost")
+    assert zeros["high"] == pytest.approx(3.8415 / 13.8415, abs=1e-4)
+
+
+def start(folder, *flags):
+    environment = {k: x for k, x in os.environ.items() if "proxy" not in k.lower()}
+    return subprocess.Popen(
+        [*COMMAND, f"--out={folder}", *flags], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL,
+        env=environment | {"JAX_PLATFORMS": "cpu"},
+    )  # fmt: skip
+
+
+def finish(process):
+    printed = process.communicate(timeout=400)[0]
+    assert process.returncode == 0
+    return printed
+
+
+def table(folder):
+    with (folder / "runs.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_command_gives_the_same_costs_however_it_is_run(tmp_path):
+    rows = json.loads(finish(start(tmp_path / "one", "--cpu-devices=1")))
+    assert {"loss", "episodes", "successes", "seed", "cost", "device"} <= set(rows[0])
+    assert set(column(rows, "cost")) == {0, 1}
+    assert all((tmp_path / "one" / x).stat().st_size > 10_000 for x in ("cost.png", "value.png"))
+
+    finish(start(tmp_path / "three", "--cpu-devices=3"))
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        flags = f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--processes=2"
+    pair = [start(tmp_path / "two", *flags, "--cpu-devices=1", f"--process-id={i}") for i in (0, 1)]
+    for process in pair:
+        finish(process)
+
+    victim, journal = (
+        start(tmp_path / "killed", "--cpu-devices=1"),
+        tmp_path / "killed/journal.jsonl",
+    )
+    while victim.poll() is None and not (journal.exists() and journal.stat().st_size):
+        time.sleep(0.002)
+    victim.kill()
+    assert victim.wait() == -signal.SIGKILL
+    finish(start(tmp_path / "killed", "--cpu-devices=1"))
+
+    for name, devices in (("three", 3), ("two", 2), ("killed", 1)):
+        other = table(tmp_path / name)
+        assert len(set(column(other, "device"))) == devices
+        assert list(map(float, column(other, "cost"))) == column(rows, "cost")
+        values = list(map(float, column(other, "start_value")))
+        assert values == pytest.approx(column(rows, "start_value"), rel=1e-2)
