@@ -14,6 +14,7 @@ def rate(network: str, updates: int) -> float:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # as XLA does
     rng = np.random.default_rng(0)
+    obs: np.ndarray
     if network == "mlp":
         obs, scaler = rng.normal(size=(ROWS, 8)).astype(np.float32), None
     else:

@@ -1,4 +1,4 @@
-"""DQN updates per second at batch 32, beside d3rlpy's with the same network where it is installed."""
+"""DQN updates per second at batch 32, beside d3rlpy's with the same network, if installed."""
 
 import importlib.util
 import json

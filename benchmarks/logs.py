@@ -19,8 +19,8 @@ def _fit(rows: int, folder: str) -> Report:
     steps = (
         f"SELECT range // 50 AS episode, floor(3 * random())::INT AS a, {noise} FROM range({rows})"
     )
-    duckdb.sql("SELECT setseed(0)").fetchall()
-    duckdb.sql(f"SELECT *, round(abs(x0 - a / 2) + x1, 6) AS cost FROM ({steps})").write_csv(log)
+    costs = f"SELECT *, round(abs(x0 - a / 2) + x1, 6) AS cost FROM ({steps})"
+    duckdb.execute("SELECT setseed(0)").execute(f"COPY ({costs}) TO ?", [log])
     command = [sys.executable, "-m", "fqi_jax", "fit", log, "--state", ",".join(COLUMNS)]
     command += ["--action=a", "--cost=cost", "--episode=episode", "--iterations=5"]
     environment = os.environ | {"XDG_CACHE_HOME": folder, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}

@@ -16,8 +16,8 @@ def figure(report: dict[str, Any]) -> Any:
         points = [(fit["episodes"], fit["seconds"][name]) for fit in fits]
         first.loglog(*zip(*points, strict=True), "o-", color=colour, label=name)
     for (name, runs), colour in zip(growth.items(), plots.COLOURS, strict=False):
-        points = [[run[x] / runs[0][x] for run in runs] for x in ("size", "seconds")]
-        second.loglog(*points, "o-", color=colour, label=name)
+        relative = [[run[x] / runs[0][x] for run in runs] for x in ("size", "seconds")]
+        second.loglog(*relative, "o-", color=colour, label=name)
     second.loglog([1, 256], [1, 256], "k:", label="linear")
     first.set(title="One Mountain Car fit", xlabel="trajectories", ylabel="seconds")
     second.set(title="Growth", xlabel="size, relative", ylabel="time, relative")

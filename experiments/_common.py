@@ -13,7 +13,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def use_every_core() -> None:
-    if jax.config.jax_num_cpu_devices < 1:
+    if jax.config.values["jax_num_cpu_devices"] < 1:
         jax.config.update("jax_num_cpu_devices", min(8, os.cpu_count() or 1))
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 
-def _interpolant(function: Callable[[Any], Any], degree: int, end: float) -> list[float]:
+def _interpolant(function: Callable[[Any], Any], degree: int, end: float) -> list[Any]:
     series = np.polynomial.Chebyshev.interpolate(function, degree, domain=[0, end])
     return series.convert(kind=np.polynomial.Polynomial).coef.tolist()
 

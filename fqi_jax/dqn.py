@@ -38,7 +38,8 @@ def dqn_run(
     per 1,000 updates. `devices` split each batch.
     """
     check_count("updates", updates)
-    defaults = {"solver": Adam(anneal=updates), "target_period": min(2000, max(10, updates // 500))}
+    period = min(2000, max(10, updates // 500))
+    defaults: dict[str, Any] = {"solver": Adam(anneal=updates), "target_period": period}
     given = {name: value for name, value in options.items() if value is not None}
     learner = dqn_start(key, data, loss, **defaults | given)
     counts = jnp.minimum(updates - jnp.arange(0, updates, UPDATES_PER_ENTRY), UPDATES_PER_ENTRY)
@@ -109,6 +110,7 @@ def dqn_start(
     period = checks.indices("target_period", as_array("target_period", target_period), 1, 2**31 - 1)
     cql = None if cql is None else checks.number("cql", cql, 0)
     solver = solver or Adam()
+    state: tuple[Any, Any, Any, Any, Any, Any]
     state = _initial_state(key, data, loss, model, solver, discount, checks.status)
     return Learner(*state, solver, discount, period, cql, int(batch_size), bool(double_q))
 

@@ -51,15 +51,15 @@ def fqe_run(
     return result
 
 
-def _choices(policy: Any, rows: Transitions, *step: Any) -> jax.Array:
+def _choices(policy: Any, rows: Transitions, step: Any = None) -> jax.Array:
     """What `policy` does in the next state of each row."""
     if isinstance(policy, Policy):
         allowed = rows.next_allowed
         if allowed is not None:
             allowed |= ~allowed.any(-1, keepdims=True)  # only rows that back up nothing are empty
-        return policy.act(rows.next_obs, *step, allowed=allowed)
+        return policy.act(rows.next_obs, step, allowed=allowed)
     if callable(policy):
-        return policy(rows.next_obs, *step)
+        return policy(rows.next_obs) if step is None else policy(rows.next_obs, step)
     if rows.obs_shape or not jnp.issubdtype(rows.obs.dtype, jnp.integer):
         raise ValueError("a table can be the policy only where observations are state numbers")
     table = jnp.asarray(as_array("policy", policy, float_dtype()))

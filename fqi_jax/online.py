@@ -12,7 +12,7 @@ from fqi_jax.data import Transitions
 from fqi_jax.data.replay import Rows
 from fqi_jax.dqn import dqn_start
 from fqi_jax.iteration.minibatch import Learner
-from fqi_jax.models import MLP, Model
+from fqi_jax.models import MLP
 from fqi_jax.policy import Policy
 from fqi_jax.rollout.episode import as_task
 from fqi_jax.tasks.base import Task
@@ -50,8 +50,8 @@ def collect_replay(
     example = Transitions.from_arrays(
         first, every_action, 0 * every_action, first, every_action < 0, task.num_actions
     )
-    model: Model | None = None if obs.ndim == 4 else MLP(scaling=_unscaled(obs[0].size))
-    learner = dqn_start(learner_key, example, "huber", **{"model": model} | options)
+    options.setdefault("model", None if obs.ndim == 4 else MLP(scaling=_unscaled(obs[0].size)))
+    learner = dqn_start(learner_key, example, "huber", **options)
     return _play(play_key, task, learner, example, (obs, state), epsilon, memory, steps // envs)
 
 

@@ -1,4 +1,4 @@
-"""Policy and checkpoint files: safetensors arrays, and a JSON outline of the objects that hold them."""
+"""Policy and checkpoint files: safetensors arrays, and a JSON outline of what holds them."""
 
 import dataclasses
 import json

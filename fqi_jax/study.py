@@ -75,7 +75,8 @@ def value_figure(episodes: int, successes: int, losses: Sequence[str]) -> Figure
     """For a sweep's seed 0: each loss's value at three steps, and the car's path up to each."""
     data_key, key = jax.random.split(jax.random.key(0))
     data = collect(data_key, TASK, episodes, successes)
-    grid = np.stack(np.meshgrid(*np.linspace(*TASK.obs_bounds, 120).T), -1)
+    low, high = TASK.obs_bounds
+    grid = np.stack(np.meshgrid(*np.linspace(low, high, 120).T), -1)
     figure, axes = plots.panels(3 * len(losses), 3, sharex=True, sharey=True)
     title = f"Learned value and the car's path: {episodes:,} trajectories, {successes} successful"
     figure.suptitle(title, fontsize=11)

@@ -55,11 +55,11 @@ def read_frames(drawn: Sequence[tuple[ReplayFile, np.ndarray]], num_actions: int
         padded = np.pad(piece, ((0, FRAMES_AT_ONCE - len(piece)), (0, 0), (0, 0)))
         frames = _put(frames, padded, start).block_until_ready()
     types = (jnp.int32, jnp.int32, float_dtype(), bool)
-    window, action, cost, terminal = (
+    windows, action, cost, terminal = (
         jnp.asarray(np.concatenate(column), dtype)
         for column, dtype in zip(zip(*columns, strict=True), types, strict=True)
     )
-    return Frames(frames, jnp.asarray(window), action, cost, terminal, num_actions)
+    return Frames(frames, windows, action, cost, terminal, num_actions)
 
 
 @functools.partial(jax.jit, donate_argnums=0)

@@ -119,7 +119,8 @@ def _untrained(files: list[ReplayFile], num_actions: int, protocol: Protocol) ->
 
 
 def _fingerprint(files: list[ReplayFile]) -> int:
-    return zlib.crc32(repr([(zlib.crc32(f.action), zlib.crc32(f.reward)) for f in files]).encode())
+    sums = [zlib.crc32(column.data) for file in files for column in (file.action, file.reward)]
+    return zlib.crc32(repr(sums).encode())
 
 
 def _publish(folder: PathLike, learner: Learner, rows: list[dict[str, Any]]) -> None:

@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for module in (logs, mountain_car, atari):
         module.add_commands(commands)
     arguments = parser.parse_args(argv)
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("fqi-jax"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     try:

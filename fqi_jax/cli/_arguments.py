@@ -47,14 +47,17 @@ def start_devices(arguments: argparse.Namespace) -> None:
     by_hand = arguments.coordinator, arguments.processes, arguments.process_id
     if None in by_hand and by_hand != (None, None, None):
         raise ValueError("--coordinator, --processes and --process-id go together")
-    preset = "device_count" in os.environ.get("XLA_FLAGS", "") or jax.config.jax_num_cpu_devices > 0
+    preset = jax.config.values["jax_num_cpu_devices"] > 0
+    preset |= "device_count" in os.environ.get("XLA_FLAGS", "")
     if count is not None or not preset:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         jax.config.update("jax_num_cpu_devices", count or min(cores or 1, MAX_CPU_DEVICES))
     if arguments.coordinator is not None:
         # Left alone, the coordinator would listen on every interface.
         jax.distributed.initialize(
-            *by_hand,
+            arguments.coordinator,
+            arguments.processes,
+            arguments.process_id,
             coordinator_bind_address=arguments.coordinator,
             cluster_detection_method="deactivate",
         )

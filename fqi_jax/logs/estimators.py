@@ -85,8 +85,11 @@ class FeatureEstimator:
         obs, own = self.obs[log.now], choice[log.now]
         agrees = log.action.codes == own
         rows = Transitions.from_arrays(obs, own, agrees, obs, own >= 0, actions)
-        options = self.options | {"iterations": 1, "value_range": (0, 1), "ridge": 0.03}
-        chance = np.asarray(run(jax.random.key(0), rows, "log", **options).policy.q(self.obs))
+        result = run(
+            jax.random.key(0), rows, "log", iterations=1, value_range=(0, 1), ridge=0.03,
+            **self.options,
+        )  # fmt: skip
+        chance = np.asarray(result.policy.q(self.obs))
         return np.nan_to_num(chance[np.arange(len(choice)), choice], posinf=0)
 
     def values(self, weight: np.ndarray) -> np.ndarray:

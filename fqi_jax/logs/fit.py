@@ -76,9 +76,8 @@ def fit_log(
 def _automatic(log: Log) -> str:
     first, *others = log.states
     text = all(isinstance(column, Labels) for column in log.states)
-    return (
-        "tabular" if text or (not others and (first == np.round(first)).all()) else "random-fourier"
-    )
+    whole = not others and isinstance(first, np.ndarray) and (first == np.round(first)).all()
+    return "tabular" if text or whole else "random-fourier"
 
 
 def build_model(name: str, encoder: Encoder, actions: int, *caution: float) -> Model:

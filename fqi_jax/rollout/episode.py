@@ -111,7 +111,8 @@ def play(keys: jax.Array, task: Task, actor: Any, epsilon: Any) -> Outcome:
         now, step = carry
         return (step < task.horizon) & (~now.over.all() if task.ends_early else True)
 
-    last, _ = jax.lax.while_loop(unfinished, lambda c: (advance(*c)[0], c[1] + 1), (first, 0))
+    start = first, jnp.int32(0)
+    last, _ = jax.lax.while_loop(unfinished, lambda c: (advance(*c)[0], c[1] + 1), start)
     return last.outcome
 
 
