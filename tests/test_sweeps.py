@@ -73,7 +73,7 @@ def start(folder, *flags):
 
 
 def finish(process):
-    printed = process.communicate(timeout=400)[0]
+    printed = process.communicate(timeout=240)[0]
     assert process.returncode == 0
     return printed
 
@@ -94,8 +94,12 @@ def test_the_command_gives_the_same_costs_however_it_is_run(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         flags = f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--processes=2"
     pair = [start(tmp_path / "two", *flags, "--cpu-devices=1", f"--process-id={i}") for i in (0, 1)]
-    for process in pair:
-        finish(process)
+    try:
+        assert len(json.loads(finish(pair[0]))) == len(rows)
+        assert not finish(pair[1])
+    finally:
+        for process in pair:
+            process.kill()
 
     victim, journal = (
         start(tmp_path / "killed", "--cpu-devices=1"),

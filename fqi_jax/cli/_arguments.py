@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 import jax
+from jax.experimental import multihost_utils
 
 MAX_CPU_DEVICES = 8
 
@@ -63,3 +64,16 @@ def start_devices(arguments: argparse.Namespace) -> None:
         )
     elif arguments.distributed:
         jax.distributed.initialize()
+    if jax.process_count() > 1:
+        _connect_quietly()
+
+
+def _connect_quietly() -> None:
+    """CPU collectives announce their first connection on stdout, which is for results."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        multihost_utils.sync_global_devices("start")
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)

@@ -125,5 +125,5 @@ def from_first_host(message: bytes) -> bytes:
     if jax.process_count() == 1:
         return message
     size = int(multihost_utils.broadcast_one_to_all(np.int32(len(message))))
-    padded = np.frombuffer(message.ljust(size), np.uint8)
+    padded = np.frombuffer(message.ljust(size)[:size], np.uint8)
     return np.asarray(multihost_utils.broadcast_one_to_all(padded), np.uint8).tobytes()

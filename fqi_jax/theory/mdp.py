@@ -58,10 +58,11 @@ class FiniteMDP:
 
         def improve(carry: Any) -> Any:
             q = self.policy_q(carry[0].argmin(-1))
-            return q, q.min(-1).sum() < carry[0].min(-1).sum()
+            return q, q.min(-1).sum(), carry[1]
 
-        first = self.policy_q(self.cost.argmin(-1))
-        return jax.lax.while_loop(lambda carry: carry[1], improve, (first, True))[0]
+        # Compare stored totals: a recomputed one can round differently, and never stop falling.
+        first = improve((self.cost, jnp.full((), jnp.inf, self.cost.dtype)))
+        return jax.lax.while_loop(lambda carry: carry[1] < carry[2], improve, first)[0]
 
     def policy_q(self, policy: Any) -> jax.Array:
         """The action values [S, A] of `policy`."""
