@@ -22,6 +22,7 @@ SECTIONS = {
     "generation": "growth",
     "floor": "growth",
     "dqn": "dqn",
+    "atari": "atari",
     "logs": "logs",
 }
 

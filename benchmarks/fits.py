@@ -9,10 +9,15 @@ from scipy.special import expit
 
 import fqi_jax as fj
 from benchmarks import baselines
-from benchmarks._timing import Report, compiled, once, race, timed
+from benchmarks._timing import Report, compiled, once, race
 
 KEY_SEED = 0
 SWEEP_SEEDS = 32
+
+
+def _has_baselines() -> bool:
+    """They take many minutes of one core, for which an accelerator would stand idle."""
+    return jax.default_backend() == "cpu"
 
 
 def _disagreement(data: fj.Episodes, policy: fj.Policy, weights: np.ndarray) -> float:
@@ -26,6 +31,8 @@ def _disagreement(data: fj.Episodes, policy: fj.Policy, weights: np.ndarray) -> 
 
 def _against_baselines(key: jax.Array, data: fj.Episodes) -> Report:
     ours, report = compiled(fj.fqi_run, key, data)
+    if not _has_baselines():
+        return {"episodes": data.episodes, "seconds": race(3, fqi_jax=ours)[0]} | report
     theirs = functools.partial(baselines.finite_horizon, baselines.by_step(data), data.obs_bounds)
     times, results = race(3, fqi_jax=ours, scipy=lambda: theirs(baselines.scipy_lbfgs()))
     tight = baselines.scipy_lbfgs(ftol=1e-12, gtol=1e-7)
@@ -58,6 +65,9 @@ def seed_sweep() -> Report:
     keys = jax.random.split(jax.random.key(KEY_SEED), SWEEP_SEEDS)
     data = jax.vmap(lambda key: fj.collect(key, fj.MountainCar(), 1000, 1))(keys)
     ours, report = compiled(jax.vmap(fj.fqi_run), keys, data)
+    if not _has_baselines():
+        each = {"fqi_jax": race(2, ours=ours)[0]["ours"] / SWEEP_SEEDS}
+        return {"seeds": SWEEP_SEEDS, "seconds_per_seed": each} | report
     sets = [jax.tree.map(lambda x, seed=seed: x[seed], data) for seed in range(4)]
     inputs = [(baselines.by_step(one), one.obs_bounds, baselines.scipy_lbfgs()) for one in sets]
     times, _ = race(2, ours=ours, scipy=lambda: [baselines.finite_horizon(*x) for x in inputs])
@@ -71,17 +81,14 @@ def discounted() -> Report:
     key = jax.random.key(KEY_SEED)
     rows = fj.collect(key, fj.pendulum(horizon=40), 150_000).transitions().take(slice(10**6))
     rows = fj.Transitions.from_arrays(
-        rows.obs,
-        rows.action,
-        rows.cost,
-        rows.next_obs,
-        rows.terminal,
-        3,
+        rows.obs, rows.action, rows.cost, rows.next_obs, rows.terminal, 3,
         obs_bounds=rows.obs_bounds,
-    )
+    )  # fmt: skip
     options: dict[str, Any] = {"model": fj.Fourier(order=4), "discount": 0.95, "iterations": 20}
     ours, report = compiled(functools.partial(fj.fqi_run, **options), key, rows)
     times, results = race(3, fqi_jax=ours)
+    if not _has_baselines():
+        return {"rows": len(rows.cost), "seconds": times} | report
     host = jax.device_get(rows)
     times["scipy"], weights = once(
         lambda: baselines.discounted(host, 0.95, 20, baselines.scipy_lbfgs(), order=4)
@@ -105,4 +112,6 @@ def tabular() -> Report:
         rng.integers(states, size=rows), rng.random(rows) < 0.05, 4,
     )  # fmt: skip
     fit = functools.partial(fj.fqi_run, model=fj.Tabular(states))
-    return timed(fit, jax.random.key(KEY_SEED), data, rounds=1)
+    call, report = compiled(fit, jax.random.key(KEY_SEED), data)
+    seconds, result = once(call)
+    return {"seconds": seconds, "iterations": int(result.info.count)} | report
