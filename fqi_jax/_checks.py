@@ -73,6 +73,8 @@ class Checks:
 
     def indices(self, name: str, value: Any, low: int, high: int) -> Any:
         """Whole numbers from `low` to `high`. JAX would clamp the others in silence."""
+        if value.dtype.itemsize < 4 and not jnp.issubdtype(value.dtype, jnp.floating):
+            value = value.astype(np.int32)  # or `high` would wrap
         valid = (value >= low) & (value <= high)
         if jnp.issubdtype(value.dtype, jnp.floating):
             valid &= value == namespace(value).floor(value)

@@ -12,7 +12,7 @@ from fqi_jax._pytree import replace
 from fqi_jax.data import Transitions
 from fqi_jax.iteration import Info, Result
 from fqi_jax.iteration.minibatch import Learner
-from fqi_jax.iteration.run import check_data
+from fqi_jax.iteration.run import check_data, warn_of_one_sided_mask
 from fqi_jax.losses import Loss, as_loss
 from fqi_jax.models import MLP, MinAtarCNN, Model, NatureCNN, TableModel
 from fqi_jax.policy import Policy
@@ -95,6 +95,7 @@ def dqn_start(
     check_data(data)
     if not isinstance(data, Transitions):
         raise ValueError("DQN needs Transitions: call data.transitions()")
+    warn_of_one_sided_mask(data)
     checks, loss = Checks(), as_loss(loss).with_default_link("linear")
     model = _default_model(data.obs_shape) if model is None else model
     if not isinstance(model, Model) or isinstance(model, TableModel):

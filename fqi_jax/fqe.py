@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from fqi_jax._checks import Checks, as_array, check_shape, float_dtype
+from fqi_jax._checks import Checks, as_array, check_shape, float_dtype, namespace
 from fqi_jax._pytree import replace
 from fqi_jax.data import Data, Episodes, Transitions
 from fqi_jax.iteration import Result
@@ -20,8 +20,8 @@ def fqe_run(
 ) -> Result:
     """Estimate the action values of `policy`; `result.policy.q` gives them.
 
-    `policy` is a fitted `Policy`; or a function of a batch of observations (and the step, for
-    `Episodes`) that returns actions [N] or probabilities [N, A]; or, for numbered states, a
+    `policy` is a fitted `Policy`; or a JAX function of a batch of observations (and the step,
+    for `Episodes`) that returns actions [N] or probabilities [N, A]; or, for numbered states, a
     table of actions [S] or probabilities [S, A]. `options` are those of `fqi_run`.
 
     Evaluate on data that the policy was not fitted to, or the estimate is optimistic.
@@ -30,19 +30,22 @@ def fqe_run(
     checks = Checks()
     if isinstance(data, Episodes):
         last = data.horizon - 1
-        follow = jax.lax.map(
+        follow, ended = jax.lax.map(
             lambda step: _choices(policy, data.step(step), jnp.minimum(step + 1, last)),
             jnp.arange(data.horizon),
         )
-        rows: tuple[int, ...] = (data.horizon, data.episodes)
     else:
-        follow, rows = _choices(policy, data), data.action.shape
-    name = "the policy's output"
+        follow, ended = _choices(policy, data)
+    name, rows = "the policy's output", ended.shape
     follow = as_array(name, follow)
     check_shape(name, follow, rows, (*rows, data.num_actions))
     if follow.shape == rows:
-        follow = checks.indices(name, follow, 0, data.num_actions - 1)
+        follow = checks.indices(
+            name, namespace(follow, ended).where(ended, 0, follow), 0, data.num_actions - 1
+        )
     else:
+        uniform = 1 / data.num_actions
+        follow = namespace(follow, ended).where(ended[..., None], uniform, follow)
         follow = follow.astype(float_dtype())
         valid = (follow.min(-1) >= 0) & (abs(follow.sum(-1) - 1) < 1e-4)
         checks.require(name, follow, valid, "be probabilities that sum to 1")
@@ -51,8 +54,12 @@ def fqe_run(
     return result
 
 
-def _choices(policy: Any, rows: Transitions, step: Any = None) -> jax.Array:
-    """What `policy` does in the next state of each row."""
+def _choices(policy: Any, rows: Transitions, step: Any = None) -> tuple[jax.Array, jax.Array]:
+    """What `policy` does in the next state of each row, and the rows that have no next state."""
+    return _ask(policy, rows, step), rows.terminal | (rows.row_weight == 0)
+
+
+def _ask(policy: Any, rows: Transitions, step: Any) -> jax.Array:
     if isinstance(policy, Policy):
         allowed = rows.next_allowed
         if allowed is not None:

@@ -82,9 +82,13 @@ class Policy:
 
 
 @jax.jit
+@jax.default_matmul_precision("highest")  # as in the fit
 def _decide(policy: Policy, obs: jax.Array, step: Any, allowed: Any) -> tuple[jax.Array, jax.Array]:
     batch, actions = obs.shape[: obs.ndim - len(policy.obs_shape)], policy.num_actions
-    obs = obs.reshape(-1, *policy.obs_shape)
+    batch = jnp.broadcast_shapes(batch, jnp.shape(0 if step is None else step))
+    if 0 in batch:
+        return jnp.zeros((*batch, actions)), jnp.zeros(batch, jnp.int32)
+    obs = jnp.broadcast_to(obs, (*batch, *policy.obs_shape)).reshape(-1, *policy.obs_shape)
     allowed = jnp.broadcast_to(True if allowed is None else allowed, (*batch, actions))
     allowed = allowed.reshape(-1, actions)
     if step is None or step.ndim == 0:

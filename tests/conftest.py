@@ -17,3 +17,12 @@ def key():
 def private_cache(tmp_path_factory):
     """The command line's compilation cache stays out of the user's own folder."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.getbasetemp().parent / "cache")
+
+
+@pytest.fixture
+def accelerator_layout(monkeypatch):
+    """Trace the code paths that a GPU or TPU takes."""
+    jax.clear_caches()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    yield
+    jax.clear_caches()

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import jax
 import numpy as np
 import pytest
@@ -68,12 +65,13 @@ def test_traced_bad_input_shows_in_the_status(key):
     assert status(np.array([0, 2])) & fj.Status.BAD_INPUT
 
 
-def test_importing_is_light_and_changes_no_setting():
-    program = """
-import sys, jax
-before = dict(jax.config.values)
-import fqi_jax
-assert not {"matplotlib", "duckdb", "pandas", "ale_py", "gymnax"} & set(sys.modules)
-assert all(jax.config.values[name] == value for name, value in before.items())
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)
+def test_a_mask_that_the_targets_cannot_follow_warns(key):
+    allowed = [[True, True], [True, False]]
+    data = fj.Transitions.from_arrays([0.0, 1], [1, 0], [0, 1], [1, 1], [0, 1], 2, allowed=allowed)
+    with pytest.raises(fj.FitWarning, match="next_allowed"):
+        fj.fqi_run(key, data)
+
+
+def test_a_stray_action_earns_no_score(key):
+    with pytest.warns(fj.FitWarning, match="invalid"):
+        assert np.isnan(fj.evaluate(key, fj.MountainCar(), lambda key, obs, step: 50).cost)

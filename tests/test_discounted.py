@@ -147,3 +147,39 @@ def test_discount_one_takes_its_range_from_the_logged_returns(key):
     data = fj.Transitions.from_arrays(*rows, episode=np.arange(60) // 3)
     q = fj.fqi_run(key, data, discount=1).policy.q(obs[:3])
     np.testing.assert_allclose(q[:, 0], [-15, -10, -5], atol=0.05)
+
+
+def test_a_cost_travelling_down_a_long_chain_is_no_oscillation(key):
+    state = np.arange(150)
+    end = state == 149
+    data = fj.Transitions.from_arrays(state, 0 * state, end, state + 1, end, 1)
+    assert fj.fqi_run(key, data, model=fj.Tabular(150), discount=1).policy.q(0) == 1
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_finite_class_may_leave_the_unit_interval(key, sign):
+    data = fj.Transitions.from_arrays([0, 0], [0, 0], [0, 2 * sign], [0, 0], [0, 0], 1)
+    model = fj.FiniteClass([[[7 * sign]], [[10 * sign]]])
+    result = fj.fqi_run(key, data, model=model, discount=0.9)
+    assert result.policy.q(0) == 7 * sign  # its targets average 7.3
+    truth_first = fj.FiniteClass(model.tables[::-1])
+    assert fj.fqi_run(key, data, model=truth_first, discount=0.9).policy.q(0) == 10 * sign
+
+
+def test_the_default_model_of_wide_rows_is_accurate_cached_or_not(key, monkeypatch):
+    obs = np.random.default_rng(0).normal(size=(2000, 4))
+    cost = expit(np.sin(obs[:, 0]) + obs[:, 1] * obs[:, 2] / 3)
+    data = fj.Transitions.from_arrays(obs, 0 * cost, cost, obs, cost > 0, 1)
+    cached = fj.fqi_run(key, data.take(slice(1900))).policy
+    assert isinstance(cached.model, fj.RandomFourier)
+    assert np.abs(cached.q(obs[1900:])[:, 0] - cost[1900:]).mean() < 0.01
+    monkeypatch.setattr("fqi_jax.regression.linear.CACHED_FEATURES", 0)
+    recomputed = fj.fqi_run(key, data.take(slice(1900)), max_iterations=9).policy  # traced anew
+    np.testing.assert_allclose(recomputed.q(obs), cached.q(obs), atol=2e-3)
+
+
+def test_a_time_out_bootstraps_and_a_terminal_row_asks_no_policy(key):
+    data = fj.Episodes.from_arrays([[1, 1], [2, 2]], [[0], [0]], [[1], [1]], 1, timed_out=[1, 0])
+    options = {"model": fj.Tabular(3), "discount": 0.5}
+    result = fj.fqe_run(key, data.transitions(), lambda obs: (obs / obs)[:, None], **options)
+    np.testing.assert_allclose(result.policy.q([1, 2])[:, 0], [2, 1], rtol=1e-4)

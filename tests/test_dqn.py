@@ -64,6 +64,7 @@ def test_an_untried_action_is_never_chosen(key):
     assert np.isinf(policy.q(EYE)[:, 2]).all()
 
 
+@jax.default_matmul_precision("highest")
 def test_vmap_devices_and_pauses_do_not_change_the_result(key):
     data, options = chain(500), {"batch_size": 24, "solver": fj.Adam(), "target_period": 10}
     keys = jax.random.split(key)
@@ -78,6 +79,7 @@ def test_vmap_devices_and_pauses_do_not_change_the_result(key):
     np.testing.assert_allclose(paused.policy.q(EYE), direct, atol=1e-6)
 
 
+@jax.default_matmul_precision("highest")
 def test_the_host_loop_matches_the_device_loop(key):
     def q(key, data):
         return run(key, data, model=fj.Neural(nn.Dense(2)), updates=40).policy.q(EYE)

@@ -50,9 +50,7 @@ class PlainFourier(fj.Model):
 
     def apply(self, params, obs):
         features = jnp.cos(jnp.pi * obs @ np.indices((3, 3)).reshape(2, 9)[:, 1:])
-        return (jnp.matmul(features, params["kernel"], precision="highest") + params["bias"])[
-            ..., None
-        ]
+        return (features @ params["kernel"] + params["bias"])[..., None]
 
 
 def test_the_fast_path_matches_plain_autodiff(key):
@@ -150,3 +148,18 @@ def test_many_actions_and_a_wide_observation(key):
     policy = fj.fqi_run(key, fj.Episodes.from_arrays(obs, action, cost, 11), model=fj.Linear())
     chosen = policy.policy.act(np.array([[[2, 0, 0, 0, 0], [-2, 0, 0, 0, 0]]]), 0)
     assert chosen.tolist() == [[0, 10]]
+
+
+def test_the_accelerator_layout_matches_scipy_in_lockstep(key, accelerator_layout):
+    sets = [noisy_episodes(seed) for seed in range(2)]
+    stacked = jax.tree.map(lambda *x: jnp.stack(x), *sets)
+    results = jax.vmap(fj.fqi_run, in_axes=(None, 0))(key, stacked)
+    expected = converged_scipy_values(sets[1], "log")
+    np.testing.assert_allclose(values(lane(results, 1)), expected, atol=3e-3)
+
+
+def test_observations_and_steps_broadcast(key):
+    result = fj.fqi_run(key, noisy_episodes())
+    every_step = result.policy.q(PROBES, np.arange(4)[:, None])
+    np.testing.assert_allclose(every_step, values(result), atol=1e-4)
+    assert result.policy.q(PROBES[:0], 0).shape == (0, 3)

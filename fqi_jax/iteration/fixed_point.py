@@ -21,7 +21,7 @@ class _Trail(NamedTuple):
 
     change: jax.Array
     anchor: jax.Array  # [N], the targets when this window began
-    path: jax.Array  # distance travelled in this window
+    path: jax.Array  # distance that all the targets travelled in this window
     last_path: jax.Array
     settled: jax.Array
     oscillating: jax.Array
@@ -83,22 +83,23 @@ def fit_to_fixed_point(problem: Problem, rows: Transitions, start: Any, follow: 
 
 
 def _track(problem: Problem, rows: Transitions, state: _State, value: jax.Array) -> _Trail:
-    def largest(x: jax.Array) -> jax.Array:
-        used = x if rows.weight is None else jnp.where(rows.weight > 0, x, 0)
-        return problem.shards.max(jnp.abs(used).max())
+    def sizes(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The largest magnitude, and their sum."""
+        used = jnp.abs(x if rows.weight is None else jnp.where(rows.weight > 0, x, 0))
+        return problem.shards.max(used.max()), problem.shards.sum(used.sum())
 
     trail = state.trail
-    change, size = largest(value - state.targets.value), largest(value)
+    (change, moved), (size, _) = sizes(value - state.targets.value), sizes(value)
     # A contraction at this rate is within change / (1 - rate) of its fixed point.
     # At discount 1 the rate is that of the episodes' ending, which can only be observed.
     observed = jnp.clip(jnp.nan_to_num(change / trail.change), 0.99, 0.9999)
     rate = jnp.where(problem.discount < 1, problem.discount, observed)
     rounding = jnp.finfo(value.dtype).eps
     settled = change <= size * jnp.maximum(problem.tolerance * (1 - rate), rounding)
-    trail = trail._replace(change=change, path=trail.path + change, settled=settled)
+    trail = trail._replace(change=change, path=trail.path + moved, settled=settled)
 
     def close_window() -> _Trail:
-        going_nowhere = largest(value - trail.anchor) < 0.1 * trail.path
+        going_nowhere = sizes(value - trail.anchor)[1] < 0.1 * trail.path
         undamped = trail.path >= 0.99 * trail.last_path
         return _Trail(change, value, 0 * change, trail.path, settled, going_nowhere & undamped)
 

@@ -2,10 +2,12 @@
 
 import functools
 import math
+import warnings
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fqi_jax import value_range as ranges
 from fqi_jax._backend import lanes_in_turn
@@ -27,7 +29,7 @@ from fqi_jax.models import (
     Tabular,
 )
 from fqi_jax.solvers import LBFGS, QuasiNewton
-from fqi_jax.status import Status, flag
+from fqi_jax.status import FitWarning, Status, flag
 
 
 def run(
@@ -55,6 +57,8 @@ def run(
     if model is None:
         model = Fourier() if math.prod(data.obs_shape) <= 3 else RandomFourier()
     _check_model(checks, model, loss, data)
+    if isinstance(data, Transitions) and not isinstance(model, TableModel):
+        warn_of_one_sided_mask(data)
     if not isinstance(solver, QuasiNewton | None):
         raise ValueError(f"solver must be LBFGS() or BFGS(), got {solver!r}")
     if discount is None:
@@ -94,6 +98,16 @@ def check_data(data: Any) -> None:
         raise ValueError(f"data must be Episodes or Transitions, got {type(data).__name__}")
     if data.status.ndim:
         raise ValueError("data holds several data sets: use jax.vmap to fit each of them")
+
+
+def warn_of_one_sided_mask(data: Transitions) -> None:
+    """Only a table can tell from `allowed` what a next state allows."""
+    if data.allowed is None or data.next_allowed is not None or is_traced(data):
+        return
+    allowed = np.asarray(data.allowed)
+    if (allowed != allowed[0]).any() and not np.all(data.terminal):
+        text = "`allowed` differs between rows, but the targets need `next_allowed` to follow it"
+        warnings.warn(text, FitWarning, stacklevel=4)
 
 
 def _default_cap(model: Model, iterations: Any) -> int:
@@ -151,8 +165,9 @@ def _compiled(key: jax.Array, problem: Problem, data: Data, follow: Any, devices
 def _range_for(model: Model, data: Data, discount: jax.Array) -> ranges.Range:
     if isinstance(model, FiniteClass):  # the paper's [0, 1], unless the class or costs leave it
         low, high = ranges.default_range(data, jnp.zeros_like(discount))
-        tables = model.tables
-        return jnp.minimum(low, tables.min()), jnp.maximum(jnp.maximum(high, 1), tables.max())
+        least, most = jnp.minimum(model.tables.min(), 0), jnp.maximum(model.tables.max(), 0)
+        # With room to spare: at an end of the range, log-loss is infinite.
+        return 1.1 * (low + least), jnp.where(jnp.maximum(high, most) > 1, 1.1 * (high + most), 1)
     low, high = ranges.default_range(data, discount)
     if isinstance(model, Tabular):  # only its pessimism uses the range
         step_low, step_high = ranges.default_range(data, jnp.zeros_like(discount))

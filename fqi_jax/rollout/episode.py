@@ -36,6 +36,8 @@ def as_task(task: Any) -> Task:
 
 def as_actor(policy: Any, task: Task) -> Any:
     """None for uniform actions, a `Policy`, or a function of (key, obs, step) as a pytree."""
+    if isinstance(getattr(policy, "__self__", None), Policy):  # its `act`
+        policy = policy.__self__
     if isinstance(policy, Policy):
         if policy.num_actions != task.num_actions:
             raise ValueError(f"policy has {policy.num_actions} actions, task {task.num_actions}")
@@ -81,7 +83,10 @@ def _start(
         if task.ends_early:
             obs, cost = jnp.where(live, obs, now.obs), jnp.where(live, cost, 0)
             over |= terminal | after.timed_out
-        outcome = Outcome(now.outcome.cost + cost, now.outcome.length + live, terminal)
+        total = now.outcome.cost + cost
+        if callable(actor):  # a simulator would clamp a stray action, or reward it
+            total = jnp.where(live & ((action < 0) | (action >= base)), jnp.nan, total)
+        outcome = Outcome(total, now.outcome.length + live, terminal)
         return _Progress(obs, after.state, digits // base, outcome, over), (action, cost)
 
     def advance_all(now: _Progress, step: jax.Array) -> Any:

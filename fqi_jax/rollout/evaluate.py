@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from fqi_jax._checks import Checks, check_count
 from fqi_jax.rollout.episode import as_actor, as_task, numbered_keys, play
+from fqi_jax.status import Status, flag, warn_about
 from fqi_jax.tasks.base import Task
 
 
@@ -16,6 +17,7 @@ class Evaluation(NamedTuple):
     costs: jax.Array  # [episodes], undiscounted totals
     lengths: jax.Array  # [episodes]
     succeeded: jax.Array  # [episodes]
+    status: jax.Array  # `BAD_INPUT` after an action out of range, whose episode costs NaN
 
 
 def evaluate(
@@ -24,12 +26,18 @@ def evaluate(
     """Run `policy` in `task`; the arguments are as in `collect`, and None is the uniform policy."""
     task = as_task(task)
     check_count("episodes", episodes)
-    epsilon = Checks().number("epsilon", epsilon, 0, 1)
-    return _evaluate(key, task, as_actor(policy, task), epsilon, int(episodes))
+    checks = Checks()
+    epsilon = checks.number("epsilon", epsilon, 0, 1)
+    result = _evaluate(key, task, as_actor(policy, task), epsilon, checks.status, int(episodes))
+    warn_about(result.status)
+    return result
 
 
 @functools.partial(jax.jit, static_argnames="episodes")
-def _evaluate(key: jax.Array, task: Task, actor: Any, epsilon: Any, episodes: int) -> Evaluation:
+def _evaluate(
+    key: jax.Array, task: Task, actor: Any, epsilon: Any, status: Any, episodes: int
+) -> Evaluation:
     outcome = play(numbered_keys(key, jnp.arange(episodes)), task, actor, epsilon)
     succeeded = jax.vmap(task.succeeded)(outcome)
-    return Evaluation(outcome.cost.mean(), outcome.cost, outcome.length, succeeded)
+    status |= flag(jnp.isnan(outcome.cost).any(), Status.BAD_INPUT)
+    return Evaluation(outcome.cost.mean(), outcome.cost, outcome.length, succeeded, status)

@@ -11,7 +11,7 @@ import numpy as np
 from gymnax.environments import spaces
 from jax.flatten_util import ravel_pytree
 
-from fqi_jax._checks import float_dtype
+from fqi_jax._checks import float_dtype, is_traced
 from fqi_jax._pytree import pytree, static
 from fqi_jax.tasks.base import Outcome, Step, Task
 
@@ -43,14 +43,14 @@ class GymnaxTask(Task):
         it ends before that, as in a goal-reaching task; `success(outcome)`, or the environment's
         own `succeeded`, says otherwise.
         """
-        if isinstance(env, str):
-            env = _make(env)[0]
-        if isinstance(env, tuple):
-            env, params = env
-        if not hasattr(env, "action_space"):
-            raise ValueError(f"task must be a Task or a gymnax environment, got {env!r}")
-        params = env.default_params if params is None else params
-        with jax.ensure_compile_time_eval():
+        with jax.ensure_compile_time_eval():  # a cached environment must hold no tracers
+            if isinstance(env, str):
+                env = _make(env)[0]
+            if isinstance(env, tuple):
+                env, params = env
+            if not hasattr(env, "action_space"):
+                raise ValueError(f"task must be a Task or a gymnax environment, got {env!r}")
+            params = env.default_params if params is None else params
             actions, box = env.action_space(params), _finite_box(env.observation_space(params))
         if not isinstance(actions, spaces.Discrete):
             raise ValueError(f"task must have discrete actions, but {env.name} does not")
@@ -86,7 +86,7 @@ def _as_array(obs: Any) -> jax.Array:
 
 def _finite_box(space: Any) -> Any:
     """A space's bounds, unless it uses huge numbers to say that it has none."""
-    if not isinstance(space, spaces.Box):
+    if not isinstance(space, spaces.Box) or is_traced(space.low, space.high):
         return None
     box = np.asarray(space.low, float), np.asarray(space.high, float)
     return box if max(np.abs(side).max() for side in box) < 1e30 else None
