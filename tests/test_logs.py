@@ -64,6 +64,15 @@ def act(command, tmp_path):
         ("ep,s,a,c|1,P,x,1|2,Q,x,4|1,Q,x,4", STEPS, "x", 3),  # interleaved episodes
         ("ep,t,s,a,c|1,10,Q,x,4|1,9,P,x,1", f"{STEPS} --step T", "x", 3),
         ("ep,t,s,a,c|1,2025-02-01,Q,x,4|1,2024-12-31,P,x,1", f"{STEPS} --step t", "x", 3),
+        (
+            "ep,t,s,a,c|1,2025-01-01T07:00:00Z,Q,x,4|1,2025-01-01T10:00:00+05:00,P,x,1",
+            f"{STEPS} --step t",
+            "x",
+            3,
+        ),
+        ("ep,s,a,c|1.1,P,x,1|1.10,Q,x,4", STEPS, "x", 1),  # two episodes
+        ("s,a,c,done|P,x,True,1|P,x,false,1|P,y,TRUE,1", ONE_STEP, "x", 0.5),
+        ("s,a,c,done|P,x,1,1,|P,y,2,1,", ONE_STEP, "x", 1),  # a separator closes every row
         ("ep,s,a,c|1,P,x,1|1,P,,", STEPS, "x", 1),  # a final observation
         ("ep,s,a,c|1,P,2,1|1,P,NA,NA", f"{STEPS} --max-steps 1", "2", 2),
         ("ep,s,a,c,cut|1,P,x,1,0|1,P,,,1", f"{STEPS} --truncated cut", "x", 2),
@@ -148,6 +157,13 @@ def test_other_formats(fit, act, tmp_path, name):
         ("s,a,c,done|NA,x,1,1|3,x,1,1", ONE_STEP, "line 2: 'NA'"),
         ("s;a;c;done|0,5;x;1;1|1,5;x;1;1", ONE_STEP, "line 2: '0,5'"),
         ("s,a,c,done|0,5,x,1,1", ONE_STEP, "line 2 has 5 cells"),
+        ("s,a,c,done" + "|0,x,1,1" * 3 + "|?,x,1,1|oops,x,1,1", ONE_STEP, "line 5: '?'"),
+        ("s,a,c,done|1.5 kg,x,1,1|2.25 kg,x,1,1", ONE_STEP, "line 2: '1.5 kg'"),
+        ('s,a,c,done|"[0, 0.5]",x,1,1', ONE_STEP, "line 2: '[0, 0.5]' holds several numbers"),
+        ("s,a,c,done,note|P,x,1,1,|P,y,0,1,1,", ONE_STEP, "line 3 has 6 cells"),
+        ("s,a,c,done|P,x,1,1,,9", ONE_STEP, "line 2 has 6 cells"),
+        ("Report,,,|s,a,c,done|P,x,1,1", ONE_STEP, "title above the header"),
+        (CLEAN, f"{ONE_STEP} --seed {10**30}", "seed"),
         ("s,a,c,done|P,x,1,1|P,x", ONE_STEP, "line 3 has 2 cells"),
         ('s,a,c,done,note|P,x,1,1,"a|b"|P,x,inf,1,', ONE_STEP, "column 'c', line 4"),
         ('s,a,c,done,note|P,x,1,1,"open|P,y,0,1,', ONE_STEP, "quote"),
@@ -180,6 +196,87 @@ def test_bad_input_is_named_and_the_old_policy_survives(fit, tmp_path, log, flag
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert words in err
     assert (tmp_path / "policy").read_text() == "precious"
+
+
+@pytest.mark.parametrize(
+    ("log", "words"),
+    [
+        ("ep,s,a,c|1,P,stop,1|2,P,stop.,1", "both 'stop' and 'stop.'"),
+        ("ep,s,a,c|1,P,x,1|2,\uff30,x,1", "both 'P' and '\uff30'"),
+        ("ep,s,a,c|1,P,0.5,1|2,P,0.50,1", "both '0.5' and '0.50'"),
+        ("ep,s,a,c|1,P,x,1|2,NA,x,1", "column 's' has 'NA'"),
+        ("ep,s,a,c|1,P,x,1|2,P,null,1", "column 'a' has 'null'"),
+        ("ep,s,a,c|1,P,x,1|NA,P,x,1", "column 'ep' has 'NA'"),
+        ("ep,s,a,c|1,P,x,0|1,Q,,5", "column 'c' is ignored in line 3"),
+        ("ep,s,a,c|1,P,x,0|1,P,x,0|1,P,x,0|2,P,x,0", "1 of 4 decisions are left out"),
+    ],
+)
+def test_doubtful_cells_get_a_warning(fit, log, words):
+    code, _, err = fit(log, f"{STEPS} --max-steps 3")
+    assert code == 0
+    assert words in err
+
+
+def test_json_lines_may_be_wide_and_faults_name_their_line(fit):
+    row = json.dumps({"s": "P", "a": "x", "c": 1, "done": 1} | {f"k{i}": i for i in range(250)})
+    assert fit(row, ONE_STEP, "log.jsonl")[0] == 0
+    stray = json.dumps({"s": "P", "a": "x", "c": "oops", "done": 1})
+    assert "column 'c', line 4" in fit(f"{row}||{{}}|{stray}", ONE_STEP, "log.jsonl")[2]
+    assert "line 3 is not JSON" in fit(f"{row}|{row}|{row[:9]}|{row}", ONE_STEP, "log.jsonl")[2]
+
+
+def test_act_says_that_it_skips_empty_rows(fit, act):
+    fit(CLEAN, ONE_STEP)
+    table, warning = act('s|1|""|2')
+    assert len(table) == 3
+    assert "empty rows" in warning
+
+
+def test_the_summary_counts_in_the_singular(fit, command):
+    fit("s,a,c,done|P,x,1,1", ONE_STEP)
+    out = command("fit", "log.csv", "--out=policy", *ONE_STEP.split())[1]
+    assert "Used 1 row in 1 episode;" in out
+
+
+def test_python_rows_keep_their_names_and_types():
+    frame = pd.DataFrame({"a": [False, True], "t": list("QP"), "s": list("PQ"), "c": 1, "end": 1})
+    roles = {"state": pd.Index(["s", "t"]), "action": "a", "cost": "c", "terminal": "end"}
+    policy = fj.fit_log(fj.read_log(frame, **roles))
+    records = [{"s": "P", "t": "Q"}, {"c": 0, "t": "P", "s": "Q"}]
+    relation = duckdb.sql("FROM (VALUES ('Q', 'P'), ('P', 'Q')) AS rows(t, s)")
+    for rows in (frame, frame.to_records(), records, relation):
+        assert policy.act(rows).tolist() == [False, True]
+    assert policy.act(frame.loc[0, ["t", "s"]]).tolist() == [False]
+    numbered = frame.set_axis(range(5), axis=1)
+    assert fj.read_log(numbered, state=1, action=0, cost=3, terminal=4).episodes == 2
+    for words, call in {
+        "rows of s, t": lambda: policy.act([["P", "Q"], ["P"]]),
+        "one length": lambda: policy.act({"s": ["P"], "t": []}),
+        "mask": lambda: policy.act(frame, allowed=[1, 2]),
+        "read_log": lambda: fj.cross_fit(frame),
+    }.items():
+        with pytest.raises(ValueError, match=words):
+            call()
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        ["2025-01-01T07:00:00Z", "2025-01-01T10:00:00+05:00"],
+        pd.to_datetime(["2025-01-02", "2025-01-01"], utc=True),
+        pd.to_datetime(["2025-01-02", "2025-01-01"]),
+        pd.to_timedelta([10, 9], "D"),
+    ],
+)
+def test_times_order_a_frame(step):
+    frame = pd.DataFrame({"ep": 1, "t": step, "s": "P", "a": "x", "c": [2, 1]})
+    log = fj.read_log(frame, state="s", action="a", cost="c", episode="ep", step="t")
+    assert log.cost.tolist() == [1, 2]
+
+
+def test_codes_that_differ_by_a_trailing_zero_stay_apart(fit, act):
+    fit("s,a,c,done|250.1,x,1,1|250.10,y,2,1|3.5,z,3,1", f"{ONE_STEP} --categorical s")
+    assert [row[1] for row in act("s|250.10|250.1|3.50")[0][1:]] == ["y", "x", "z"]
 
 
 def test_identifiers_and_forced_categories_stay_labels(fit, act):

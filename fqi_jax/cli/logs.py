@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import itertools
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -132,12 +133,13 @@ def _summary_lines(summary: dict[str, Any]) -> list[str]:
         )
     if "states" in summary:
         lines.append(
-            "{states:,} states. {rows_into_unseen_states:,} rows lead to a next state that never "
+            "{states:,} states. In {rows_into_unseen_states:,} rows, the next state never "
             "occurs as a state, and has no further cost."
         )
     if summary.get("categorical"):
         lines.append("Columns read as categories: {categorical}.")
-    return [line.format(**summary) for line in lines]
+    one = re.compile(r"(?<![\d,])(1 (?:row|episode|action|iteration|state))s\b")
+    return [one.sub(r"\1", line.format(**summary)) for line in lines]
 
 
 def _estimate_text(estimate: Any, policy: Any) -> str:

@@ -58,6 +58,7 @@ def evaluate_log(
         raise ValueError("this policy was not fitted to a log: evaluate it with fqe_run")
     if not isinstance(log, Log):
         log = policy.read(log)
+    fit.check(log, seed)
     if [isinstance(column, Labels) for column in log.states] != policy.encoder.categorical:
         raise ValueError(
             "the log's state columns are not of the kinds that the policy was fitted to"
@@ -79,6 +80,7 @@ def cross_fit(
 
     It estimates what `fit_log(log, **options)` is worth, given a fold less of data.
     """
+    fit.check(log, seed)
     check_count("folds", folds, 2)
     if folds > log.episodes:
         raise ValueError(f"{folds} folds need as many episodes, but the log has {log.episodes}")
@@ -137,7 +139,7 @@ def _estimate(log: Log, parts: Sequence[_Draws], seen: bool) -> Estimate:
             f"with no episode column, {log.episodes:,} episodes were inferred from the rows' order"
         )
     if log.episodes < MIN_EPISODES:
-        _warn(f"{log.episodes} episodes are too few for a sound interval, or for a verdict")
+        _warn(f"a sound interval and a verdict need {MIN_EPISODES} episodes, not {log.episodes}")
     factor = scipy.stats.t.ppf(0.975, min(log.episodes, len(value) - 1) - 1)
     if len(parts) > 1:  # each fold trains the others' policies, which can double the variance
         factor *= 2**0.5

@@ -38,8 +38,7 @@ def fit_log(
     seed: int = 0,
 ) -> TablePolicy:
     """A stationary policy from `read_log`'s result. The options are those of `fqi-jax fit`."""
-    if not isinstance(log, Log):
-        raise ValueError(f"log must come from read_log, got {type(log).__name__}")
+    check(log, seed)
     if model not in MODELS:
         raise ValueError(f"model must be one of {', '.join(MODELS)}, got {model!r}")
     Checks().number("discount", discount, 0, 1)
@@ -71,6 +70,13 @@ def fit_log(
     return TablePolicy(
         result.policy, encoder, log.roles, log.action.names, fingerprint(log), summary
     )
+
+
+def check(log: Any, seed: Any) -> None:
+    if not isinstance(log, Log):
+        raise ValueError(f"log must come from read_log, got {type(log).__name__}")
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
+        raise ValueError(f"seed must be a whole number from 0 to {2**32 - 1}, got {seed!r}")
 
 
 def _automatic(log: Log) -> str:

@@ -1,6 +1,7 @@
 """A table read as decisions. N counts the decisions used, and M the states that they mention."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ from fqi_jax.logs import cells
 from fqi_jax.logs.roles import Roles
 from fqi_jax.logs.timeline import time_order, timeline
 from fqi_jax.readers import Labels, Table, open_table
+from fqi_jax.status import FitWarning
 
-MAX_COST = 1e15
+MANY_STRANDED = 0.05
+"""Leaving out this share of the decisions raises the apparent chance of ending by as much."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +83,7 @@ def read_as(table: Table, roles: Roles, categorical: list[Any] | None = None) ->
     episode = np.zeros(count, int)
     if "episode" in at:
         table.require(at["episode"], ~text["episode"].mask(bool), "")
+        cells.warn_of_missing(table, at["episode"], text["episode"])
         episode = text["episode"].codes
     order = time_order(table, roles, episode, acted)
     time = timeline(roles, episode[order], acted[order], terminal[order], cut[order])
@@ -98,9 +102,15 @@ def read_as(table: Table, roles: Roles, categorical: list[Any] | None = None) ->
     used, goes_on = acted[order] & ~stranded, goes_on & ~stranded
     if not used.any():
         raise ValueError(f"{table.name} has no row with an action and an outcome")
-    (cost,) = table.numbers([cost_column])
-    rule = f"{cells.NOT_A_NUMBER}, of size at most {MAX_COST:g}"
-    table.require(cost_column, in_table(used) & ~(np.abs(cost) <= MAX_COST), rule)
+    if time.terminal.any() and stranded.sum() > MANY_STRANDED * acted.sum():
+        warnings.warn(
+            f"{stranded.sum():,} of {acted.sum():,} decisions are left out for want of a next "
+            "state, so episodes seem to end more often than they do, which biases values: add "
+            "--next-state, or close each timed-out episode with its final observation",
+            FitWarning,
+            stacklevel=3,
+        )
+    cost = cells.costs(table, cost_column, in_table(used), acted)
 
     shown = in_table(used if next_state else used | np.roll(goes_on, 1))
     groups = [[(column, shown)] for column in state]

@@ -32,7 +32,9 @@ class TablePolicy:
 
     @property
     def actions(self) -> list[Any]:
-        """The labels, as numbers if all of them are."""
+        """The labels, as numbers or as booleans if all of them are."""
+        if {label.lower() for label in self.labels} <= {"true", "false"}:
+            return [label.lower() == "true" for label in self.labels]
         for kind in (int, float):
             try:
                 if all(str(kind(label)) == label for label in self.labels):
@@ -58,6 +60,9 @@ class TablePolicy:
         table = open_table(rows, self.roles.state)
         columns = [table.find(name) for name in self.roles.state]
         every = np.ones(len(table.numbers(columns[:1])[0]), bool)
+        if table.empty_rows:
+            text = f"{table.name}: empty rows get no action, and {table.empty_rows:,} are left out"
+            warnings.warn(text, FitWarning, stacklevel=3)
         if not len(every):
             return np.zeros(0, int), np.zeros(0)
         states = cells.states(table, [[(x, every)] for x in columns], self.encoder.categorical)
@@ -78,6 +83,8 @@ class TablePolicy:
         if allowed is not None and np.shape(allowed) not in shapes:
             wanted = f"{shapes[0]} or {shapes[1]}, in the order of {self.actions}"
             raise ValueError(f"allowed must have shape {wanted}, got {np.shape(allowed)}")
+        if allowed is not None and not np.isin(np.asarray(allowed), (0, 1)).all():
+            raise ValueError(f"allowed must be a mask: true or false for each of {self.actions}")
         q, best = map(np.asarray, self.policy.decide(obs, allowed=allowed))
         familiar = np.where(True if allowed is None else allowed, self.policy.logged, -1).argmax(-1)
         cost = q[np.arange(len(q)), best].astype(float)

@@ -1,7 +1,7 @@
 """Which column of a log is what."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fqi_jax._checks import check_count
@@ -28,9 +28,13 @@ class Roles:
     categorical: Sequence[str] = static(default=())
 
     def __post_init__(self) -> None:
-        for name in LISTS:
-            given = getattr(self, name) or ()
-            vars(self)[name] = tuple(map(str, [given] if isinstance(given, str) else given))
+        for name, given in self.as_dict().items():  # a data frame's columns may be numbered
+            if name in LISTS:
+                several = isinstance(given, Iterable) and not isinstance(given, str)
+                listed = given if several else () if given is None else [given]
+                vars(self)[name] = tuple(map(str, listed))
+            elif name != "max_steps" and given is not None:
+                vars(self)[name] = str(given)
         if not self.state or self.action is None or (self.cost is None) == (self.reward is None):
             raise ValueError("name the columns: --state, --action, and either --cost or --reward")
         if len(self.state) > MAX_STATE_COLUMNS:

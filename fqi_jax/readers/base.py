@@ -21,6 +21,12 @@ def label_key(text: str) -> str:
     return text.lower() if text.lower() in ("true", "false") else unicodedata.normalize("NFC", text)
 
 
+def _code_key(text: str) -> str:
+    """Also keeps 1.10 apart from 1.1, as codes and identifiers must be."""
+    key = label_key(text)
+    return key + text[len(text.rstrip("0")) :] if "." in key and _DECIMAL.fullmatch(key) else key
+
+
 class Labels(NamedTuple):
     """A column of text. An empty cell is the label ""."""
 
@@ -42,7 +48,7 @@ class Labels(NamedTuple):
     def tidied(self) -> Self:
         """Without unused or repeated labels, and sorted, so that the rows' order plays no part."""
         used = np.flatnonzero(np.bincount(self.codes, minlength=len(self.names))).tolist()
-        keys = [label_key(self.names[code]) for code in used]
+        keys = [_code_key(self.names[code]) for code in used]
         spelling = {key: self.names[code] for key, code in zip(keys[::-1], used[::-1], strict=True)}
         place = {key: code for code, key in enumerate(sorted(spelling, key=_numbers_first))}
         recode = np.zeros(len(self.names), np.int32)
@@ -53,9 +59,10 @@ class Labels(NamedTuple):
         return type(self)(self.codes[rows], self.names).tidied()
 
     def among(self, names: Sequence[str]) -> np.ndarray:
-        """Each cell's position in `names`, or -1."""
-        place = {label_key(name): code for code, name in enumerate(names)}
-        return np.array([place.get(label_key(name), -1) for name in self.names], int)[self.codes]
+        """Each cell's position in `names`, or -1. 0.50 finds 0.5 where there is no 0.50."""
+        place = {key(x): code for key in (label_key, _code_key) for code, x in enumerate(names)}
+        found = [place.get(_code_key(x), place.get(label_key(x), -1)) for x in self.names]
+        return np.array(found, int)[self.codes]
 
     def mask(self, test: Any) -> np.ndarray:
         return np.array([bool(test(name)) for name in self.names], bool)[self.codes]
@@ -99,7 +106,8 @@ class Table(abc.ABC):
             if found:
                 return found[0]
         shown = ", ".join(repr(column[:40]) for column in self.columns[:30])
-        raise ValueError(f"{self.name} has no column {name!r}: its header names {shown}")
+        hint = "; check for a title above the header" * ("" in self.columns[1:])
+        raise ValueError(f"{self.name} has no column {name!r}: its header names {shown}{hint}")
 
     def require(self, column: int, faulty: np.ndarray, rule: str) -> None:
         """Name the first `faulty` cell of `column`. `rule` completes "'cell' ..."."""

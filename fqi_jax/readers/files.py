@@ -6,6 +6,7 @@ import csv
 import glob
 import gzip
 import itertools
+import json
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -17,20 +18,25 @@ import numpy as np
 
 from fqi_jax.readers.base import Labels, Table
 
-_READERS = {
-    ".parquet": "read_parquet($path, hive_partitioning = false)",
-    ".jsonl": "read_json($path, sample_size = -1, maximum_depth = 1, hive_partitioning = false)",
-}
-_SYNONYMS = {".pq": ".parquet", ".ndjson": ".jsonl", ".json": ".jsonl"}
+_PARQUET = "read_parquet($path, hive_partitioning = false)"
+_JSON = """read_json($path, sample_size = -1, maximum_depth = 1, map_inference_threshold = -1,
+    field_appearance_threshold = 0, hive_partitioning = false)"""
 _LONGEST_LINE = 2**21
 
 
 def open_file(path: Path) -> Table:
     if not path.is_file():
         raise FileNotFoundError(f"{path} does not exist, or is not a regular file")
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    suffix = _SYNONYMS.get(suffix, suffix)
-    return _TypedFile(path, suffix) if suffix in _READERS else _CsvFile(path)
+    if not path.stat().st_size:
+        raise ValueError(f"{path} is empty")
+    match Path(path.name.lower().removesuffix(".gz")).suffix:
+        case ".parquet" | ".pq":
+            return _TypedFile(path, _PARQUET)
+        case ".json":
+            return _TypedFile(path, _JSON)
+        case ".jsonl" | ".ndjson":
+            return _JsonLines(path)
+    return _CsvFile(path)
 
 
 class _File(Table):
@@ -41,18 +47,19 @@ class _File(Table):
         self.parameters: dict[str, Any] = {"path": glob.escape(str(path.absolute()))}
         settings: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
         self.connection = duckdb.connect(config=settings)
-        self.connection.execute("SET enable_progress_bar = false")
+        self.connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
 
-    def scan(self, source: str, columns: Sequence[str], sound: str = "true") -> None:
-        """Go over the file once, for its empty rows and for those that are not `sound`."""
+    def scan(self, source: str, columns: Sequence[str], check: str = "0") -> np.ndarray:
+        """Go over the file once, for its empty rows and for `check` in each of the others."""
         Table.__init__(self, self.name, columns)
         self.source, self.cells = source, ", ".join(f"c{i}" for i in range(len(columns)))
         self.filled = f"regexp_matches(concat({self.cells}), '\\S')"
-        filled, self.sound = self._arrays([self.filled, sound], where="true")
-        self.empty_rows, self.sound = int((~filled).sum()), self.sound[filled]
+        self.kept, checks = self._arrays([self.filled, check], where="true")
+        self.empty_rows = int((~self.kept).sum())
+        return checks[self.kept]
 
     def numbers(self, columns: Sequence[int], times: bool = False) -> list[np.ndarray]:
-        time = "epoch(try_cast(c{0} AS TIMESTAMP)), " if times else ""
+        time = "epoch(try_cast(c{0} AS TIMESTAMPTZ)), " if times else ""
         number = f"coalesce(try_cast(c{{0}} AS DOUBLE), {time}'nan'::DOUBLE)"
         return self._arrays([number.format(column) for column in columns], self.filled)
 
@@ -85,11 +92,20 @@ class _File(Table):
                 f"{self.path} cannot be read: {' '.join(cause.split())[:400]}"
             ) from None
 
+    @contextlib.contextmanager
+    def _open(self, mode: str, **options: str) -> Iterator[IO[Any]]:
+        opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
+        try:
+            with opener(self.path, mode, **options) as file:
+                yield file
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise ValueError(f"{self.path} cannot be read: {error}") from None
+
 
 class _TypedFile(_File):
-    def __init__(self, path: Path, suffix: str) -> None:
+    def __init__(self, path: Path, reader: str) -> None:
         super().__init__(path)
-        with self._query(f"DESCRIBE FROM {_READERS[suffix]}") as result:
+        with self._query(f"DESCRIBE FROM {reader}") as result:
             columns, types = zip(*(row[:2] for row in result.fetchall()), strict=True)
         # Numbers stay typed, to save printing and parsing them. JSON stays as it was written.
         casts = {"JSON": "{}->>'$'", "DOUBLE": "nullif({}, 'nan')", "BIGINT": "{}"}
@@ -98,7 +114,32 @@ class _TypedFile(_File):
             casts.get(kind, "{}::VARCHAR").format(f"#{i + 1}") + f" AS c{i}"
             for i, kind in enumerate(types)
         ]
-        self.scan(f"(SELECT {', '.join(cells)} FROM {_READERS[suffix]})", columns)
+        self.scan(f"(SELECT {', '.join(cells)} FROM {reader})", columns)
+
+
+class _JsonLines(_TypedFile):
+    """Faults are placed by line here: DuckDB counts records, and not always correctly."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            super().__init__(path, _JSON)
+        except ValueError:
+            for line, text in self._lines():
+                try:
+                    json.loads(text.decode("utf-8-sig"))
+                except ValueError as error:
+                    cause = getattr(error, "msg", "it is not UTF-8")
+                    raise ValueError(f"{path}: line {line} is not JSON: {cause}") from None
+            raise
+
+    def position(self, row: int) -> str:
+        lines = np.array([line for line, _ in self._lines()])
+        one_each = len(lines) == len(self.kept)
+        return f"line {lines[self.kept][row]}" if one_each else super().position(row)
+
+    def _lines(self) -> Iterator[tuple[int, bytes]]:
+        with self._open("rb") as file:
+            yield from ((line, text) for line, text in enumerate(file, 1) if text.strip())
 
 
 class _CsvFile(_File):
@@ -113,10 +154,10 @@ class _CsvFile(_File):
         line, header = next(self._records(), (0, []))
         if not header:
             raise ValueError(f"{path} is empty")
-        # Padding tells a short row from an empty cell, and the spare column catches a long one.
+        # Padding tells a short row from an empty cell, and the spare columns catch a long one.
         count = len(header)
         self.parameters |= {
-            "columns": {f"c{i}": "VARCHAR" for i in range(count + 1)},
+            "columns": {f"c{i}": "VARCHAR" for i in range(count + 2)},
             "separator": self.separator,
             "skip": line - 1,
             "compression": "gzip" if path.suffix.lower() == ".gz" else "none",
@@ -126,14 +167,21 @@ class _CsvFile(_File):
             escape = '"', nullstr = e'\\n', allow_quoted_nulls = false, null_padding = true,
             strict_mode = false, parallel = false, hive_partitioning = false)"""
         named = max(i for i, name in enumerate(header) if name.strip())
-        self.scan(source, header, f"c{named} IS NOT NULL AND trim(coalesce(c{count}, '')) = ''")
+        extra = self.scan(
+            source,
+            header,
+            f"""CASE WHEN c{named} IS NULL OR trim(concat(c{count}, c{count + 1})) != '' THEN -1
+                ELSE (c{count} IS NOT NULL)::TINYINT END""",
+        )
+        # A separator may close every row. On only some, a decimal comma may have shifted the cells.
+        sound = (extra == 0) if (extra == 0).any() else (extra == 1)
         # To accept mixed line endings, DuckDB must also accept a quote that swallows the rest.
         with self._text() as file:
-            spans_lines = sum(1 for _ in file) > line + len(self.sound) + self.empty_rows
+            spans_lines = sum(1 for _ in file) > line + len(self.kept)
         if spans_lines:
             collections.deque(self._records(strict=True), 0)
-        if not self.sound.all():
-            line, cells = self._record(int(self.sound.argmin()))
+        if not sound.all():
+            line, cells = self._record(int(sound.argmin()))
             cause = f"has {len(cells)} cells, but the header has {count}"
             hint = "check for decimal commas, or a title above the header"
             raise ValueError(f"{path}: line {line} {cause}: {hint}")
@@ -162,12 +210,9 @@ class _CsvFile(_File):
 
     @contextlib.contextmanager
     def _text(self) -> Iterator[IO[str]]:
-        opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
         try:
-            with opener(self.path, "rt", encoding="utf-8-sig", newline="") as file:
+            with self._open("rt", encoding="utf-8-sig", newline="") as file:
                 yield file
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise ValueError(f"{self.path}: line {line} is not UTF-8: save as UTF-8 CSV") from None
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(f"{self.path} cannot be read as CSV: {error}") from None
