@@ -51,6 +51,16 @@ def test_unsupported_decisions_follow_the_log(numeric):
     assert (estimate.value, estimate.unsupported) == pytest.approx((first, 0.5), abs=0.02)
 
 
+@pytest.mark.parametrize(("waits", "value"), [(1, 1), (30, 0)])
+def test_only_many_rows_show_that_a_loop_never_ends(waits, value):
+    rows = [{"ep": 0, "s": 0, "a": "wait", "r": 5}, {"ep": 1, "s": 0, "a": "go", "r": 1}]
+    policy = fj.fit_log(fj.read_log(rows, **ROLES), discount=1)
+    held_out = [{"ep": ep, "s": 0, "a": "wait", "r": 0} for ep in range(waits)]
+    held_out += [{"ep": ep, "s": 0, "a": "go", "r": 1} for ep in range(40)]
+    estimate = fj.evaluate_log(policy, held_out, resamples=2)
+    assert (estimate.value, estimate.unsupported) == pytest.approx((value, value), abs=1e-3)
+
+
 def test_the_logged_value_completes_episodes_that_timed_out():
     log = {"ep": np.arange(30), "s": [0] * 30, "n": [0] * 30, "a": [0] * 30, "r": [1] * 30}
     roles = ROLES | {"next_state": "n", "max_steps": 1}

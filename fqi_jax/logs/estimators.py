@@ -7,6 +7,8 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from fqi_jax._pytree import replace
 from fqi_jax.data import Transitions
@@ -18,6 +20,9 @@ from fqi_jax.models import Tabular
 
 RARELY = 0.1
 """An action lacks support where its chance in the log is below this share of a uniform one's."""
+
+LOOP_ROWS = 20
+"""Fewer rows than this, and than the discount's horizon, cannot show that a loop has no exit."""
 
 
 class TableEstimator:
@@ -36,7 +41,21 @@ class TableEstimator:
         self.status = 0
 
     def _supported(self, weight: np.ndarray) -> np.ndarray:
-        return np.bincount(self.state, weight * self.agrees, self.size) > 0
+        rows = np.bincount(self.state, weight * self.agrees, self.size)
+        return (rows > 0) & ~self._thin_loops(weight * self.agrees, rows)
+
+    def _thin_loops(self, weight: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The states that a few rows lead round and round, in a log whose episodes do end.
+
+        Taken at their word, such rows would trap the policy for ever.
+        """
+        state, ahead = np.divmod(self.moves[np.bincount(self.move, weight) > 0], self.size + 1)
+        graph = csr_array((np.ones(len(state)), (state, ahead)), shape=(self.size + 1,) * 2)
+        count, loop = connected_components(graph, connection="strong")
+        closed = np.bincount(loop[state], loop[state] != loop[ahead], count) == 0
+        evidence = np.bincount(loop[:-1], rows, count)
+        thin = (evidence < LOOP_ROWS) & (evidence * (1 - self.discount) < 1)
+        return (closed & thin & self.log.terminal.any())[loop[:-1]]
 
     def values(self, weight: np.ndarray) -> np.ndarray:
         """The value [M] of each state, from rows weighted by `weight` [N]."""
