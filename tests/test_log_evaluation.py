@@ -70,7 +70,8 @@ def test_the_logged_value_completes_episodes_that_timed_out():
 
 
 def test_cross_fitting_finds_nothing_in_noise_where_the_training_log_does():
-    log = two_steps(0, edge=0) | {"s": np.random.default_rng(1).integers(60, size=1200)}
+    log = two_steps(0, edge=0)
+    log["s"] += 2 * np.random.default_rng(1).integers(30, size=1200)
     with pytest.warns(fj.FitWarning, match="TRAINING LOG"):
         optimistic = fj.evaluate_log(fitted(log), log, resamples=20)
     assert optimistic.low > 1.5 * 0.4
@@ -78,6 +79,15 @@ def test_cross_fitting_finds_nothing_in_noise_where_the_training_log_does():
     honest = fj.cross_fit(fj.read_log(log, **ROLES), 3, discount=0.5, resamples=20)
     assert honest.low < 1.5 * 0.4 < honest.high
     assert honest.verdict == "no evidence of improvement"
+
+
+def test_a_state_that_leaves_something_out_is_no_improvement():
+    train, held_out = (two_steps(seed, 5000, edge=0) | {"s": [0] * 10_000} for seed in (0, 1))
+    roles = {"state": "s", "action": "a", "cost": "r", "episode": "ep"}
+    policy = fj.fit_log(fj.read_log(train, **roles), discount=0.5)
+    estimate = fj.evaluate_log(policy, held_out, resamples=20)
+    assert estimate.high < estimate.logged_value  # the model cannot count the steps
+    assert estimate.verdict == "no evidence of improvement"
 
 
 def test_the_commands_report_and_recognise_part_of_the_training_log(tmp_path, capsys, monkeypatch):

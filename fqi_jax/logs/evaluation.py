@@ -44,6 +44,7 @@ class _Draws(NamedTuple):
     value: np.ndarray
     logged: np.ndarray
     unsupported: int
+    misfit: float  # the model's value of the logged behaviour, less its logged returns
 
 
 def evaluate_log(
@@ -107,7 +108,9 @@ def _draw(
     resamples = estimator.resamples if resamples is None else resamples
     check_count("resamples", resamples, 2)
     first = np.flatnonzero(np.diff(log.episode, prepend=-1))
-    returns, sums = _logged_returns(policy, log, first), []
+    never = np.full(len(choice), -1)
+    habit = _estimator(policy, log, never).values(np.ones(len(log.cost)))
+    returns, sums = _logged_returns(log, policy.summary["discount"], first, habit), []
     for draw in trange(resamples + 1, unit="fit", disable=not progress, leave=False):
         picks = rng.integers(log.episodes, size=log.episodes) if draw else np.arange(log.episodes)
         counts = np.bincount(picks, minlength=log.episodes)
@@ -116,23 +119,20 @@ def _draw(
         if not draw:
             fit.report(estimator.status)
     value, logged = np.transpose(sums)
-    return _Draws(value, logged, int((~estimator.supported[log.now]).sum()))
+    misfit = habit[log.now[first]].sum() - logged[0]
+    return _Draws(value, logged, int((~estimator.supported[log.now]).sum()), misfit)
 
 
-def _logged_returns(policy: TablePolicy, log: Log, first: np.ndarray) -> np.ndarray:
-    """Each episode's discounted cost. A fit of the logged behaviour completes those cut short."""
-    discount, last = policy.summary["discount"], np.append(first[1:], len(log.cost)) - 1
+def _logged_returns(log: Log, discount: float, first: np.ndarray, habit: np.ndarray) -> np.ndarray:
+    """Each episode's discounted cost. The behaviour's values, `habit`, complete those cut short."""
+    last = np.append(first[1:], len(log.cost)) - 1
     weight = discount ** (np.arange(len(log.cost)) - first[log.episode])
-    returns = np.bincount(log.episode, weight * log.cost)
-    if log.terminal[last].all():
-        return returns
-    never = np.full(max(log.now.max(), log.then.max()) + 1, -1)
-    rest = _estimator(policy, log, never).values(np.ones(len(log.cost)))[log.then[last]]
-    return returns + np.where(log.terminal[last], 0, discount * weight[last] * rest)
+    rest = np.where(log.terminal[last], 0, discount * weight[last] * habit[log.then[last]])
+    return np.bincount(log.episode, weight * log.cost) + rest
 
 
 def _estimate(log: Log, parts: Sequence[_Draws], seen: bool) -> Estimate:
-    value, logged, unsupported = (np.sum(column, 0) for column in zip(*parts, strict=True))
+    value, logged, unsupported, misfit = (np.sum(column, 0) for column in zip(*parts, strict=True))
     value, logged, sign = value / log.episodes, logged / log.episodes, log.roles.sign
     if log.roles.episode is None and not log.terminal.all():
         _warn(
@@ -148,7 +148,9 @@ def _estimate(log: Log, parts: Sequence[_Draws], seen: bool) -> Estimate:
         centre, half = float(draws[0]) + 0.0, float(factor * draws[1:].std(ddof=1))
         return centre, centre - half, centre + half
 
-    gain = interval(logged - value)
+    # A model that misjudges the logged behaviour may misjudge the policy by as much.
+    gain, doubt = interval(logged - value), float(misfit / log.episodes)
+    gain = gain[0], gain[1] + min(doubt, 0), gain[2] + max(doubt, 0)
     rounding = 1e-3 * max(abs(value[0]), abs(logged[0]))  # the fits' own tolerance
     verdict = "no evidence of improvement"
     if not seen and log.episodes >= MIN_EPISODES and gain[1] > rounding:
