@@ -1,20 +1,12 @@
 """Where experiments keep their work, and where they publish it."""
 
-import os
 from pathlib import Path
 from typing import Any
-
-import jax
 
 import fqi_jax as fj
 from fqi_jax import plots
 
 ROOT = Path(__file__).parent.parent
-
-
-def use_every_core() -> None:
-    if jax.config.values["jax_num_cpu_devices"] < 1:
-        jax.config.update("jax_num_cpu_devices", min(8, os.cpu_count() or 1))
 
 
 def workspace(name: str) -> Path:

@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 import fqi_jax as fj
-from experiments._common import publish, show, use_every_core, workspace
+from experiments._common import publish, show, workspace
 from fqi_jax import plots, study
 
 SIZES = [1000, *range(3000, 30_001, 3000)]
@@ -14,7 +14,6 @@ SIZES = [1000, *range(3000, 30_001, 3000)]
 
 def main() -> None:
     began = time.perf_counter()
-    use_every_core()
     rows = study.mountain_car_sweep(
         SIZES, [1, 5, 30, 0], seeds=90, folder=workspace("figure1"), progress=True
     )

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 import fqi_jax as fj
-from experiments._common import publish, show, use_every_core, workspace
+from experiments._common import publish, show, workspace
 from fqi_jax import plots
 
 GAMES = ["asterix", "seaquest"]
@@ -78,7 +78,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=GAMES, help="run one game, and publish nothing yet")
     only = parser.parse_args().only
-    use_every_core()
     rows = [row for game in ([only] if only else GAMES) for row in run(game)]
     if not only:
         publish("minatar", rows)

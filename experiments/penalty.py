@@ -1,14 +1,13 @@
 """How the Mountain Car result depends on the ridge penalty."""
 
 import fqi_jax as fj
-from experiments._common import publish, show, use_every_core, workspace
+from experiments._common import publish, show, workspace
 from fqi_jax import plots, study
 
 RIDGES = [1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0]
 
 
 def main() -> None:
-    use_every_core()
     rows = study.mountain_car_sweep(
         [1000], [1, 30, 0], ridges=RIDGES, seeds=90, folder=workspace("penalty"), progress=True
     )

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 
 import fqi_jax as fj
-from experiments._common import publish, show, use_every_core, workspace
+from experiments._common import publish, show, workspace
 from fqi_jax import plots
 
 EPISODES = [30, 100, 300, 1000]
@@ -27,7 +27,6 @@ def measure(
 
 
 def main() -> None:
-    use_every_core()
     settings: dict[str, Any] = {
         "order": [2, 3, 4],
         "ridge": [1e-6, 1e-3, 1e-1],

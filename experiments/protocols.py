@@ -5,7 +5,7 @@ from typing import Any
 import jax
 
 import fqi_jax as fj
-from experiments._common import publish, show, use_every_core, workspace
+from experiments._common import publish, show, workspace
 from fqi_jax import plots, study
 
 AS_WRITTEN: dict[str, Any] = {"solver": fj.BFGS(), "ridge": 0.0, "warm_start": False}
@@ -20,7 +20,6 @@ PROTOCOLS = {
 
 
 def main() -> None:
-    use_every_core()
     jax.config.update("jax_enable_x64", True)
     rows = [
         {"protocol": name} | row

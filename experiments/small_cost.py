@@ -7,7 +7,7 @@ import numpy as np
 import scipy.stats
 
 import fqi_jax as fj
-from experiments._common import publish, show, use_every_core, workspace
+from experiments._common import publish, show, workspace
 from fqi_jax import plots, theory
 
 OPTIMAL_COSTS = [0.3, 0.1, 0.03, 0.01, 0.003, 0.001]
@@ -47,7 +47,6 @@ def ratios(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def main() -> None:
-    use_every_core()
     rows = fj.sweep(
         make_data, measure, seeds=SEEDS, data_settings={"optimal_cost": OPTIMAL_COSTS},
         settings={"n": SIZES, "ridge": RIDGES}, traced=("optimal_cost", "ridge"),

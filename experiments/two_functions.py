@@ -7,7 +7,7 @@ import numpy as np
 import scipy.stats
 
 import fqi_jax as fj
-from experiments._common import publish, show, use_every_core, workspace
+from experiments._common import publish, show, workspace
 from fqi_jax import plots, theory
 
 SIZES = [200, 500, 1000, 2000, 5000, 10_000, 20_000, 50_000, 100_000]
@@ -44,7 +44,6 @@ def slope(summaries: list[dict[str, Any]]) -> str:
 
 
 def main() -> None:
-    use_every_core()
     jax.config.update("jax_enable_x64", True)
     rows = fj.sweep(
         make_data, measure, seeds=SEEDS, data_settings={"problem": list(DISCOUNTS), "n": SIZES},
