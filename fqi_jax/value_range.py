@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from fqi_jax._backend import unfused
 from fqi_jax._checks import Checks, as_array, check_shape, float_dtype, is_traced
 from fqi_jax.data import Data, Episodes, Transitions
 
@@ -59,10 +60,15 @@ def _cost_hull(rows: Transitions) -> tuple[jax.Array, jax.Array, jax.Array]:
 
 
 def _episode_cost_hull(data: Episodes) -> tuple[jax.Array, jax.Array, jax.Array]:
-    if "length" in data.columns or "weight" in data.columns:
+    if "length" in data.stored or "weight" in data.stored:
         hulls = jax.lax.map(lambda step: _cost_hull(data.step(step)), jnp.arange(data.horizon))
         return hulls[0].min(), hulls[1].max(), hulls[2].any()
-    lows, highs = data.columns["cost"].min(1), data.columns["cost"].max(1)
+
+    def extremes(step: jax.Array) -> Range:
+        cost = unfused(lambda: data.slice_at(step)["cost"], step)
+        return cost.min(), cost.max()
+
+    lows, highs = jax.lax.map(extremes, jnp.arange(data.horizon))
     ongoing = ((lows != 0) | (highs != 0))[:-1].any()
     return jnp.minimum(lows.min(), 0), jnp.maximum(highs.max(), 0), ongoing
 

@@ -29,11 +29,12 @@ class Episodes:
     episode axis last. The properties give them back in the shapes of `from_arrays`.
     """
 
-    columns: dict[str, jax.Array]
+    stored: dict[str, jax.Array]
     obs_bounds: tuple[jax.Array, jax.Array]
     status: jax.Array
     num_actions: int = static()
     obs_shape: tuple[int, ...] = static()
+    kept: int | None = static(default=None)  # if only the first episodes of `stored` count
 
     @classmethod
     def from_arrays(
@@ -101,6 +102,12 @@ class Episodes:
         data = cls(columns, box, checks.status, int(num_actions), obs.shape[2:])
         return jax.tree.map(jnp.asarray, data)
 
+    @property
+    def columns(self) -> dict[str, jax.Array]:
+        if self.kept is None:
+            return self.stored
+        return {name: x[..., : self.kept] for name, x in self.stored.items()}
+
     def _by_episode(self, name: str) -> jax.Array:
         return jnp.moveaxis(self.columns[name], -1, self.status.ndim)  # after any seed axes
 
@@ -118,24 +125,26 @@ class Episodes:
 
     @property
     def length(self) -> jax.Array:
-        if "length" in self.columns:
-            return self.columns["length"]
+        if "length" in self.stored:
+            return self.stored["length"][..., : self.kept]
         return jnp.full((*self.status.shape, self.episodes), self.horizon, jnp.int32)
 
     @property
     def horizon(self) -> int:
-        return self.columns["action"].shape[-2]
+        return self.stored["action"].shape[-2]
 
     @property
     def episodes(self) -> int:
-        return self.columns["action"].shape[-1]
+        return self.kept or self.stored["action"].shape[-1]
 
     def prefix(self, episodes: int) -> "Episodes":
         """The first `episodes` episodes."""
         check_count("episodes", episodes)
         if episodes > self.episodes:
             raise ValueError(f"episodes is {episodes}, but the data hold only {self.episodes}")
-        return replace(self, columns={name: x[..., :episodes] for name, x in self.columns.items()})
+        view = replace(self, kept=int(episodes))
+        # Under jit a copy would be made on every call: a fifth of the time of a sweep over sizes.
+        return view if is_traced(self.stored) else replace(self, stored=view.columns, kept=None)
 
     def step(self, step: Any) -> Transitions:
         """One row per episode. Ended episodes have weight 0, and last steps are terminal."""
@@ -143,19 +152,19 @@ class Episodes:
 
     def slice_at(self, step: Any) -> dict[str, jax.Array]:
         """The entries of the per-step columns, with the episode axis still last."""
-        return {
-            name: jax.lax.dynamic_index_in_dim(
-                column, step, keepdims=False, allow_negative_indices=False
-            )
-            for name, column in self.columns.items()
-            if column.ndim > 1
-        }
+
+        def entry(column: jax.Array) -> jax.Array:
+            start = step, *[jnp.zeros_like(step)] * (column.ndim - 1)
+            size = 1, *column.shape[1:-1], self.episodes
+            return jax.lax.dynamic_slice(column, start, size, allow_negative_indices=False)[0]
+
+        return {name: entry(column) for name, column in self.stored.items() if column.ndim > 1}
 
     def rows_between(self, step: Any, now: dict[str, Any], then: dict[str, Any]) -> Transitions:
         """`step(step)`, from the slices at `step` and the step after."""
         now, then = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), (now, then))
         weight = now.get("weight")
-        if "length" in self.columns:
+        if "length" in self.stored:
             weight = jnp.where(
                 step < self.length, now.get("weight", 1), jnp.zeros_like(now["cost"])
             )

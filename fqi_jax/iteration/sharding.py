@@ -41,10 +41,10 @@ def fit_sharded(
 
     def fit_shard(split: Any, shared: Any) -> Result:
         (own, own_follow), (problem, shell, start) = split, shared
-        rows = replace(shell, columns=own) if isinstance(shell, Episodes) else replace(shell, **own)
+        rows = replace(shell, stored=own) if isinstance(shell, Episodes) else replace(shell, **own)
         return loop(replace(problem, shards=Shards(AXIS)), rows, start, own_follow)
 
-    blank = {"columns": None} if isinstance(data, Episodes) else dict.fromkeys(columns)
+    blank = {"stored": None, "kept": None} if isinstance(data, Episodes) else dict.fromkeys(columns)
     return jax.shard_map(
         fit_shard,
         mesh=Mesh(np.array(devices), (AXIS,)),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from fqi_jax._backend import on_cpu
+from fqi_jax._backend import on_cpu, unfused
 from fqi_jax.regression.base import SolvedRegression, sum_over_chunks
 from fqi_jax.regression.blocks import group_by_action
 from fqi_jax.solvers import Objective
@@ -52,7 +52,9 @@ class LinearRegression(SolvedRegression):
         return self.shards.sum(self.blocks.counts).astype(self.params.dtype)
 
     def objective(self, target: jax.Array) -> Objective:
-        chunks = self.chunks._replace(target=self.blocks.gather(target))
+        # Fused into the gather, the targets would be computed one row at a time.
+        grouped = unfused(lambda: self.blocks.gather(target), self.blocks.counts[0])
+        chunks = self.chunks._replace(target=grouped)
 
         def value_and_grad(params: jax.Array) -> tuple[jax.Array, jax.Array]:
             def one(chunk: _Chunk) -> tuple[jax.Array, jax.Array]:
