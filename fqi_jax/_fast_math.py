@@ -1,8 +1,9 @@
-"""Polynomials for two functions on the hot path, exact to about float32 rounding.
+"""Polynomials for two functions on the hot path, exact to about rounding.
 
-On a CPU they are several times faster than XLA's own. Float64 uses the library functions.
+On a CPU they are several times faster than XLA's own, which call the C library number by number.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -25,15 +26,19 @@ def _horner(coefficients: list[float], x: jax.Array) -> jax.Array:
 
 _COSINE = [1.0, *_interpolant(lambda s: (np.cos(2 * np.pi * np.sqrt(s)) - 1) / s, 5, 0.25)]
 _LOGARITHM = _interpolant(lambda p: -np.log1p(-p) / p, 8, 0.5)
+_COSINE_SERIES = [(-4 * math.pi**2) ** k / math.factorial(2 * k) for k in range(15)]
+_ATANH_SERIES = [1 / (2 * k + 1) for k in range(16)]
 
 
 def cos_turns(turns: jax.Array) -> jax.Array:
     """cos(2 pi turns)."""
-    if turns.dtype != jnp.float32:
-        return jnp.cos(2 * jnp.pi * turns)
-    return _horner(_COSINE, (turns - jnp.rint(turns)) ** 2)
+    coefficients = _COSINE if turns.dtype == jnp.float32 else _COSINE_SERIES
+    return _horner(coefficients, (turns - jnp.rint(turns)) ** 2)
 
 
 def surprise_of_complement(p: jax.Array) -> jax.Array:
     """-log(1 - p), for p in [0, 1/2]."""
-    return p * _horner(_LOGARITHM, p) if p.dtype == jnp.float32 else -jnp.log1p(-p)
+    if p.dtype == jnp.float32:
+        return p * _horner(_LOGARITHM, p)
+    ratio = p / (2 - p)
+    return 2 * ratio * _horner(_ATANH_SERIES, ratio**2)

@@ -101,6 +101,18 @@ def test_rows_split_over_devices_give_the_same_fit(key):
     np.testing.assert_allclose(values(split), values(fj.fqi_run(key, data)), atol=1e-3)
 
 
+def test_a_prefix_under_jit_holds_only_its_own_episodes(key):
+    arrays = noisy_arrays()
+    arrays["cost"][300:] = 50  # these would widen the value range
+    first = noisy_episodes(**{name: arrays[name][:300] for name in ("obs", "action", "cost")})
+    view = jax.jit(lambda data: data.prefix(350).prefix(300))(fj.Episodes.from_arrays(**arrays))
+    np.testing.assert_array_equal(view.obs, first.obs)
+    np.testing.assert_array_equal(view.transitions().cost, first.transitions().cost)
+    np.testing.assert_allclose(
+        values(fj.fqi_run(key, view)), values(fj.fqi_run(key, first)), atol=1e-4
+    )
+
+
 def test_weights_count_as_repeated_episodes(key):
     arrays = noisy_arrays()
     weight = np.tile([0, 2, 1, 1], 100)

@@ -27,12 +27,14 @@ def test_analytic_slopes_match_autodiff(name, key):
     np.testing.assert_allclose(slope, expected, rtol=1e-4, atol=1e-6)
 
 
-def test_polynomials_match_numpy():
-    turns, p = np.linspace(-3, 3, 2001, dtype="f"), np.geomspace(1e-20, 0.5, 500, dtype="f")
-    cosine = _fast_math.cos_turns(jnp.asarray(turns))
-    np.testing.assert_allclose(cosine, np.cos(2 * np.pi * turns.astype(float)), atol=2e-6)
-    surprise = _fast_math.surprise_of_complement(jnp.asarray(p))
-    np.testing.assert_allclose(surprise, -np.log1p(-p.astype(float)), rtol=1e-6)
+@pytest.mark.parametrize(("dtype", "error"), [("float32", 2e-6), ("float64", 1e-14)])
+def test_polynomials_match_numpy(dtype, error):
+    turns, p = np.linspace(-3, 3, 2001, dtype=dtype), np.geomspace(1e-20, 0.5, 500, dtype=dtype)
+    with jax.enable_x64():
+        cosine = _fast_math.cos_turns(jnp.asarray(turns))
+        surprise = _fast_math.surprise_of_complement(jnp.asarray(p))
+    np.testing.assert_allclose(cosine, np.cos(2 * np.pi * turns.astype(float)), rtol=0, atol=error)
+    np.testing.assert_allclose(surprise, -np.log1p(-p.astype(float)), rtol=error / 2)
 
 
 def test_bellman_target_scales_clips_and_reports():
