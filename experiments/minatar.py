@@ -53,6 +53,16 @@ def run(game: str) -> list[dict[str, Any]]:
     return [{"game": game} | row for row in rows]
 
 
+def best_epochs(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each run's return at the epoch where its game and loss have their highest mean."""
+    picked = []
+    for own in fj.groups(rows, ["game", "loss"]).values():
+        columns = [name for name in own[0] if name.startswith("epoch_")]
+        best = max(columns, key=lambda name: sum(row[name] for row in own))
+        picked += [row | {"best": best, "return": row[best]} for row in own]
+    return picked
+
+
 def figure(rows: list[dict[str, Any]], losses: list[str]) -> Any:
     drawn, axes = plots.panels(len(GAMES))
     for axis, ((game,), own) in zip(axes, fj.groups(rows, ["game"]).items(), strict=True):
@@ -86,6 +96,7 @@ def main() -> None:
     last = f"epoch_{EPOCHS:02}"
     show("Return after the last epoch", fj.summarise(rows, last))
     show("The same, log minus squared", fj.paired_difference(rows, last))
+    show("At the best epoch", fj.summarise(best_epochs(rows), "return", ["game", "loss", "best"]))
     for name in ("random", "replay", "collector"):
         show(name, fj.summarise([row for row in rows if row["loss"] == "log"], name, ["game"]))
 
