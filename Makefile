@@ -7,7 +7,7 @@ run: .venv/installed
 	$(BIN)/fqi-jax mountain-car
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .

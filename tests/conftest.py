@@ -5,6 +5,9 @@ import pytest
 
 # Several test processes share one accelerator.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# The suite mostly compiles, and XLA's older CPU emitters do that in about half the time.
+# `XLA_FLAGS= make test` uses the default ones.
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 jax.config.update("jax_num_cpu_devices", 3)
 
 
