@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from fqi_jax._files import write_csv, write_json
 from fqi_jax._pytree import pytree, static
-from fqi_jax.bellman import bellman_target
+from fqi_jax.algorithms.bellman import bellman_target
+from fqi_jax.algorithms.dqn import dqn_run, dqn_start
+from fqi_jax.algorithms.fqe import fqe_run
+from fqi_jax.algorithms.fqi import fqi_run
+from fqi_jax.algorithms.online import collect_replay
 from fqi_jax.data import Episodes, Transitions
-from fqi_jax.dqn import dqn_run, dqn_start
-from fqi_jax.fqe import fqe_run
-from fqi_jax.fqi import fqi_run
 from fqi_jax.iteration import Info, Result
 from fqi_jax.iteration.minibatch import Learner
 from fqi_jax.losses import C51, HLGauss, HuberLoss, LogLoss, Loss, ScalarLoss, SquaredLoss
@@ -27,12 +28,12 @@ from fqi_jax.models import (
     RandomFourier,
     Tabular,
 )
-from fqi_jax.online import collect_replay
 from fqi_jax.policy import Policy
-from fqi_jax.rollout import Evaluation, collect, evaluate
 from fqi_jax.solvers import BFGS, LBFGS, Adam, RMSProp
 from fqi_jax.status import FitWarning, Status
 from fqi_jax.tasks.base import Step, Task
+from fqi_jax.tasks.collect import collect
+from fqi_jax.tasks.evaluate import Evaluation, evaluate
 
 if TYPE_CHECKING:
     from fqi_jax.logs.evaluation import Estimate, cross_fit, evaluate_log

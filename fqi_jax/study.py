@@ -9,12 +9,13 @@ from matplotlib.figure import Figure
 
 from fqi_jax import plots
 from fqi_jax._checks import check_count
+from fqi_jax.algorithms.fqi import fqi_run
 from fqi_jax.data import Episodes
-from fqi_jax.fqi import fqi_run
 from fqi_jax.losses import Loss
-from fqi_jax.rollout import collect, evaluate
 from fqi_jax.sweeps import summarise, sweep
 from fqi_jax.sweeps.summary import Row
+from fqi_jax.tasks.collect import collect
+from fqi_jax.tasks.evaluate import evaluate
 from fqi_jax.tasks.mountain_car import MountainCar
 
 TASK = MountainCar()

@@ -15,8 +15,8 @@ import fqi_jax as fj
 from fqi_jax._files import print_csv
 from fqi_jax.cli._arguments import as_json, names
 from fqi_jax.logs.fit import MODELS
+from fqi_jax.logs.readers import open_table
 from fqi_jax.logs.roles import LISTS
-from fqi_jax.readers import open_table
 
 LOG = "CSV (also .gz), Parquet, JSON Lines, or a Minari folder"
 COLUMNS = {

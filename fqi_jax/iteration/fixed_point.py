@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from fqi_jax._pytree import replace
-from fqi_jax.bellman import Targets
+from fqi_jax.algorithms.bellman import Targets
 from fqi_jax.data import Transitions
 from fqi_jax.iteration.problem import Info, Problem, Result
 from fqi_jax.models import TableModel

@@ -13,7 +13,7 @@ from jax.sharding import Mesh, PartitionSpec
 from fqi_jax._backend import Shards, lanes_in_turn, on_cpu
 from fqi_jax._checks import is_traced
 from fqi_jax._pytree import pytree, replace, static
-from fqi_jax.bellman import backup
+from fqi_jax.algorithms.bellman import backup
 from fqi_jax.data import Transitions
 from fqi_jax.data.replay import Replay, Rows
 from fqi_jax.iteration.problem import Info

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from fqi_jax._backend import Shards
 from fqi_jax._pytree import pytree, replace, static
-from fqi_jax.bellman import Targets, backup
+from fqi_jax.algorithms.bellman import Targets, backup
 from fqi_jax.data import Transitions
 from fqi_jax.losses import Loss, SquaredLoss
 from fqi_jax.models import Model, TableModel

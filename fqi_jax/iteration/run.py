@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fqi_jax import value_range as ranges
 from fqi_jax._backend import lanes_in_turn
 from fqi_jax._checks import Checks, as_array, check_count, check_shape, is_traced, namespace
 from fqi_jax._pytree import replace
+from fqi_jax.algorithms import value_range as ranges
+from fqi_jax.algorithms.sharding import fit_sharded
 from fqi_jax.data import Data, Episodes, Transitions
 from fqi_jax.iteration.backward import fit_backwards
 from fqi_jax.iteration.fixed_point import fit_to_fixed_point
 from fqi_jax.iteration.problem import Problem, Result
-from fqi_jax.iteration.sharding import fit_sharded
 from fqi_jax.losses import Loss, ScalarLoss, as_loss
 from fqi_jax.models import (
     FeatureModel,

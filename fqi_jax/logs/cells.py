@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fqi_jax.readers.base import Labels, Table, label_key
+from fqi_jax.logs.readers.base import Labels, Table, label_key
 from fqi_jax.status import FitWarning
 
 Column = np.ndarray | Labels

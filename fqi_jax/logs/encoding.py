@@ -8,7 +8,7 @@ from fqi_jax._checks import float_dtype
 from fqi_jax._pytree import pytree, static
 from fqi_jax.logs.cells import Column
 from fqi_jax.logs.log import Log
-from fqi_jax.readers import Labels
+from fqi_jax.logs.readers import Labels
 
 MAX_CATEGORIES, MAX_INPUTS, MAX_NUMBERS = 1000, 2000, 2**29
 

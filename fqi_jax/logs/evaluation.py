@@ -15,7 +15,7 @@ from fqi_jax.logs.estimators import FeatureEstimator, TableEstimator
 from fqi_jax.logs.fingerprint import overlaps
 from fqi_jax.logs.log import Log
 from fqi_jax.logs.policy import TablePolicy
-from fqi_jax.readers import Labels
+from fqi_jax.logs.readers import Labels
 from fqi_jax.status import FitWarning
 
 MIN_EPISODES = 20

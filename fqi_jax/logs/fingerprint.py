@@ -6,7 +6,7 @@ import numpy as np
 
 from fqi_jax.logs.cells import Column
 from fqi_jax.logs.log import Log
-from fqi_jax.readers.base import Labels, label_key
+from fqi_jax.logs.readers.base import Labels, label_key
 
 KEPT = 256
 

@@ -15,8 +15,8 @@ from fqi_jax.logs.encoding import Encoder, Standardiser, StateNumbers
 from fqi_jax.logs.fingerprint import fingerprint
 from fqi_jax.logs.log import Log
 from fqi_jax.logs.policy import TablePolicy
+from fqi_jax.logs.readers import Labels
 from fqi_jax.models import MLP, Fourier, Linear, Model, RandomFourier, Tabular
-from fqi_jax.readers import Labels
 from fqi_jax.status import FitWarning, Status, explain
 
 MODELS = ("auto", "tabular", "linear", "fourier", "random-fourier", "mlp")

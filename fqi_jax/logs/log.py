@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fqi_jax.logs import cells
+from fqi_jax.logs.readers import Labels, Table, open_table
 from fqi_jax.logs.roles import Roles
 from fqi_jax.logs.timeline import time_order, timeline
-from fqi_jax.readers import Labels, Table, open_table
 from fqi_jax.status import FitWarning
 
 MANY_STRANDED = 0.05

@@ -9,9 +9,9 @@ from fqi_jax._pytree import pytree, static
 from fqi_jax.logs import cells
 from fqi_jax.logs.encoding import Encoder
 from fqi_jax.logs.log import Log, read_as
+from fqi_jax.logs.readers import open_table
 from fqi_jax.logs.roles import Roles
 from fqi_jax.policy import Policy
-from fqi_jax.readers import open_table
 from fqi_jax.status import FitWarning
 
 

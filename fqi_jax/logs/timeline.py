@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fqi_jax.logs.readers import Table
 from fqi_jax.logs.roles import Roles
-from fqi_jax.readers import Table
 from fqi_jax.status import FitWarning
 
 

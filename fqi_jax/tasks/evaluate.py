@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from fqi_jax._checks import Checks, check_count
-from fqi_jax.rollout.episode import as_actor, as_task, numbered_keys, play
 from fqi_jax.status import Status, flag, warn_about
 from fqi_jax.tasks.base import Task
+from fqi_jax.tasks.episode import as_actor, as_task, numbered_keys, play
 
 
 class Evaluation(NamedTuple):

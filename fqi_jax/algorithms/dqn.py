@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from fqi_jax import value_range as ranges
 from fqi_jax._checks import Checks, as_array, check_count, is_traced
 from fqi_jax._pytree import replace
+from fqi_jax.algorithms import value_range as ranges
 from fqi_jax.data import Transitions
 from fqi_jax.iteration import Info, Result
 from fqi_jax.iteration.minibatch import Learner

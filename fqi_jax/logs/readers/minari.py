@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fqi_jax.readers.base import MAX_COLUMNS, Table
-from fqi_jax.readers.memory import ArrayTable
+from fqi_jax.logs.readers.base import MAX_COLUMNS, Table
+from fqi_jax.logs.readers.memory import ArrayTable
 
 
 def open_minari(folder: Path) -> Table:

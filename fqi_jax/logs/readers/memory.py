@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fqi_jax.readers.base import Labels, Table
+from fqi_jax.logs.readers.base import Labels, Table
 
 
 class ArrayTable(Table):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fqi_jax.readers.base import Labels, Table
-from fqi_jax.readers.memory import ArrayTable
+from fqi_jax.logs.readers.base import Labels, Table
+from fqi_jax.logs.readers.memory import ArrayTable
 
 __all__ = ["Labels", "Table", "open_table"]
 
@@ -17,7 +17,7 @@ def open_table(source: Any, names: Sequence[str] = ()) -> Table:
         return source
     if not isinstance(source, str | os.PathLike):
         return ArrayTable.of(source, names)
-    from fqi_jax.readers.files import open_file
-    from fqi_jax.readers.minari import open_minari
+    from fqi_jax.logs.readers.files import open_file
+    from fqi_jax.logs.readers.minari import open_minari
 
     return open_minari(Path(source)) if Path(source).is_dir() else open_file(Path(source))

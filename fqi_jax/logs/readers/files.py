@@ -16,7 +16,7 @@ from typing import IO, Any
 import duckdb
 import numpy as np
 
-from fqi_jax.readers.base import Labels, Table
+from fqi_jax.logs.readers.base import Labels, Table
 
 _PARQUET = "read_parquet($path, hive_partitioning = false)"
 _JSON = """read_json($path, sample_size = -1, maximum_depth = 1, map_inference_threshold = -1,

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from fqi_jax._backend import lanes_in_turn, on_cpu
 from fqi_jax._checks import Checks, as_array, check_count, check_shape, float_dtype
 from fqi_jax.data import Episodes
-from fqi_jax.rollout.episode import Trajectories, as_actor, as_task, numbered_keys, play, record
 from fqi_jax.status import Status, flag, warn_about
 from fqi_jax.tasks.base import Outcome, Task
+from fqi_jax.tasks.episode import Trajectories, as_actor, as_task, numbered_keys, play, record
 
 MAX_STEPS = 2**31 - 1
 REDRAWN_AT_ONCE = 64
