@@ -60,8 +60,19 @@ class Checks:
             where = f"{name}[{', '.join(map(str, index))}]" if index else "it"
             raise ValueError(f"{name} must {rule}, but {where} is {np.asarray(value)[index]!s}")
 
-    def finite(self, name: str, value: Any) -> None:
-        self.require(name, value, namespace(value).isfinite(value), "be finite")
+    def finite(self, name: str, value: Any, dtype: Any = None) -> None:
+        """Finite, and within the range of `dtype`: by default the type that JAX would give it.
+
+        JAX narrows 64-bit integers to 32 bits in silence, and the large ones wrap around.
+        """
+        dtype = jnp.result_type(value) if dtype is None else dtype
+        if not all(jnp.issubdtype(kind, jnp.integer) for kind in (value.dtype, dtype)):
+            self.require(name, value, namespace(value).isfinite(value), "be finite")
+        elif not np.can_cast(value.dtype, dtype):
+            own, limits = np.iinfo(value.dtype), np.iinfo(dtype)
+            low, high = np.array([max(own.min, limits.min), min(own.max, limits.max)], value.dtype)
+            rule = f"fit in {dtype} (pass quantities as floats, and number identifiers from 0)"
+            self.require(name, value, (value >= low) & (value <= high), rule)
 
     def number(self, name: str, value: Any, low: float, high: float = np.inf) -> Any:
         """A finite scalar in [low, high], in the default float type."""

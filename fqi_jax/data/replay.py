@@ -25,20 +25,40 @@ class Rows(Replay):
     """`Transitions`, drawn in proportion to their weights."""
 
     data: Transitions
-    cumulative: jax.Array | None
+    tree: jax.Array | None  # of the weights; see `_sum_tree`
 
     @classmethod
     def of(cls, data: Transitions) -> "Rows":
-        return cls(data, None if data.weight is None else jnp.cumsum(data.weight))
+        return cls(data, None if data.weight is None else _sum_tree(data.weight))
 
     def draw(self, key: jax.Array, count: int) -> jax.Array:
-        if self.cumulative is None:
+        if self.tree is None:
             return jax.random.randint(key, (count,), 0, len(self.data.cost))
-        points = self.cumulative[-1] * (1 - jax.random.uniform(key, (count,)))
-        return jnp.searchsorted(self.cumulative, points)
+        tree, leaves = self.tree, len(self.tree)
+
+        def descend(node: jax.Array, chance: jax.Array) -> tuple[jax.Array, None]:
+            left, right = tree[node].T
+            return 2 * node + ((chance * (left + right) >= left) & (right > 0)), None
+
+        chances = jax.random.uniform(key, (leaves.bit_length() - 1, count))
+        return jax.lax.scan(descend, jnp.ones(count, jnp.int32), chances)[0] - leaves
 
     def take(self, rows: jax.Array) -> Transitions:
         return replace(self.data.take(rows), weight=None)
+
+
+@jax.jit
+def _sum_tree(weight: jax.Array) -> jax.Array:
+    """A binary heap [P, 2]: entry i has the total weights under nodes 2i and 2i + 1.
+
+    The root is node 1, and row r is node P + r. A cumulative sum would be simpler, but its
+    rounding gives width to rows of weight 0, and in a large data set takes it from light ones.
+    """
+    leaves = 2 ** max(1, (len(weight) - 1).bit_length())
+    levels = [jnp.pad(weight, (0, leaves - len(weight))).reshape(-1, 2)]
+    while len(levels[0]) > 1:
+        levels.insert(0, levels[0].sum(1).reshape(-1, 2))
+    return jnp.concatenate([jnp.zeros_like(levels[0]), *levels])
 
 
 @pytree

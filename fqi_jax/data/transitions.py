@@ -9,6 +9,7 @@ import numpy as np
 from fqi_jax._checks import Checks, as_array, check_count, check_shape, float_dtype
 from fqi_jax._pytree import pytree, replace, static
 from fqi_jax.data import _fields
+from fqi_jax.data.padding import pad_rows
 
 ROW_FIELDS = (
     *("obs", "action", "cost", "next_obs", "terminal"),
@@ -62,9 +63,6 @@ class Transitions:
             raise ValueError(f"the data set is empty: obs has shape {obs.shape}")
         next_obs = _fields.observations("next_obs", next_obs)
         check_shape("next_obs", next_obs, obs.shape)
-        if obs.dtype != next_obs.dtype:
-            shared = jnp.result_type(obs, next_obs)
-            obs, next_obs = obs.astype(shared), next_obs.astype(shared)
 
         def column(name: str, values: Any, dtype: Any = None) -> Any:
             values = as_array(name, values, dtype)
@@ -75,8 +73,12 @@ class Transitions:
         cost = column("cost", cost, float_dtype())
         terminal = checks.indices("terminal", column("terminal", terminal), 0, 1).astype(bool)
         next_obs = _fields.zero_unless(~terminal, next_obs)
-        for name, values in (("obs", obs), ("cost", cost), ("next_obs", next_obs)):
-            checks.finite(name, values)
+        shared = jnp.result_type(obs, next_obs)
+        checks.finite("obs", obs, shared)
+        checks.finite("cost", cost)
+        checks.finite("next_obs", next_obs, shared)
+        if obs.dtype != next_obs.dtype:
+            obs, next_obs = obs.astype(shared), next_obs.astype(shared)
         used = np.ones(len(obs), bool)
         if weight is not None:
             weight = _fields.weights(checks, weight, obs.shape[:1])
@@ -90,7 +92,7 @@ class Transitions:
             )
         if episode is not None:
             episode = column("episode", episode)
-            checks.finite("episode", episode)
+            checks.finite("episode", episode, episode.dtype)
             if isinstance(episode, np.ndarray):  # 64-bit ids would collide in 32 bits
                 episode = np.unique(episode, return_inverse=True)[1]
         box = _fields.bounds(checks, obs_bounds, obs.shape[1:], (obs, used), (next_obs, goes_on))
@@ -111,6 +113,15 @@ class Transitions:
     def take(self, rows: Any) -> "Transitions":
         """The rows at an index array or a slice."""
         return replace(self, **jax.tree.map(lambda x: x[rows], self.columns()))
+
+    def padded(self) -> "Transitions":
+        """With spare rows of weight 0, so that data sets of similar size compile only once.
+
+        There are eight sizes per doubling, from 64 up. A fit changes only by rounding.
+        """
+        weight = np.ones(len(self.cost), self.cost.dtype) if self.weight is None else self.weight
+        columns = jax.tree.map(pad_rows, self.columns()) | {"weight": pad_rows(weight, "constant")}
+        return replace(self, **jax.device_put(columns))
 
     def columns(self) -> dict[str, Any]:
         """The fields that have one entry per row."""
