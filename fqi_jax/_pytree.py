@@ -1,6 +1,10 @@
 """Frozen dataclasses that pass through jit and vmap."""
 
 import dataclasses
+import importlib
+import re
+from dataclasses import MISSING
+from pathlib import Path
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -11,13 +15,38 @@ CLASSES: dict[str, type] = {}
 """Every decorated class by qualified name. A policy file can hold only these."""
 
 
-def static(*, default: Any = dataclasses.MISSING, kw_only: Any = dataclasses.MISSING) -> Any:
+def static(*, default: Any = MISSING, kw_only: Any = MISSING) -> Any:
     """Mark a field as part of the compiled program, as sizes and switches must be."""
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"static": True})
 
 
 def is_static(field: dataclasses.Field[Any]) -> bool:
     return bool(field.metadata.get("static"))
+
+
+def default_fields(cls: Any) -> dict[str, Any]:
+    """The value of each field that has a default."""
+    return {
+        field.name: field.default if field.default_factory is MISSING else field.default_factory()
+        for field in dataclasses.fields(cls)
+        if field.default is not MISSING or field.default_factory is not MISSING
+    }
+
+
+def find_class(name: str) -> type | None:
+    """The class in `CLASSES`, after importing whichever module of this package defines it.
+
+    Searching the source takes a millisecond or two, where importing every module takes seconds,
+    and leaves no list to keep up when a class is added or moved.
+    """
+    if name not in CLASSES:
+        package = Path(__file__).parent
+        definition = re.compile(rf"\nclass {re.escape(name)}[(:]".encode())
+        for path in package.rglob("*.py"):
+            if definition.search(path.read_bytes()):
+                parts = path.relative_to(package.parent).with_suffix("").parts
+                importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    return CLASSES.get(name)
 
 
 def assemble(cls: type[T], fields: dict[str, Any]) -> T:

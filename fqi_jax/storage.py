@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,26 @@ import numpy as np
 import safetensors.numpy
 
 from fqi_jax._files import PathLike, atomic
-from fqi_jax._pytree import CLASSES, assemble
-from fqi_jax.logs.policy import TablePolicy
+from fqi_jax._pytree import CLASSES, assemble, default_fields, find_class
 from fqi_jax.models import Model
 from fqi_jax.policy import Policy
 
-VERSION = 1
+VERSION = 2
+READABLE_VERSIONS = ("1", "2")
+
+Arrays = dict[str, np.ndarray]
+
+_STORED_ORDER = (
+    *("uint64", "int64", "float64", "complex64", "float32", "uint32", "int32"),
+    *("bfloat16", "float16", "uint16", "int16", "int8", "uint8", "bool"),
+)
+"""Safetensors lays arrays out by type, in this order, and then by name."""
 
 
 def save(path: PathLike, policy: Any) -> None:
     """Write a `Policy` or a `TablePolicy` to one file, atomically."""
-    if not isinstance(policy, Policy | TablePolicy):
+    # TablePolicy belongs to a higher layer. Whoever holds one has imported it.
+    if not isinstance(policy, (Policy, CLASSES.get("TablePolicy", Policy))):
         raise ValueError(f"policy must be a Policy or a TablePolicy, got {type(policy).__name__}")
     _write(path, "policy", policy)
 
@@ -45,10 +55,11 @@ def load_checkpoint(path: PathLike, *, model: Model | None = None) -> Any:
 
 
 def _write(path: PathLike, kind: str, content: Any) -> None:
-    arrays: dict[str, np.ndarray] = {}
+    arrays: Arrays = {}
     outline = json.dumps(_encode(content, arrays)).encode()
     arrays["outline"] = np.frombuffer(outline, np.uint8)
-    header = {"format": f"fqi_jax.{kind}", "version": str(VERSION), "crc32": _checksum(arrays)}
+    header = {"format": f"fqi_jax.{kind}", "version": str(VERSION)}
+    header["crc32"] = _checksum(arrays, header["version"])
     with atomic(path) as file:
         file.write(safetensors.numpy.save(arrays, header))
 
@@ -60,27 +71,56 @@ def _read(path: PathLike, kind: str, model: Model | None) -> Any:
             header = file.metadata() or {}
             if header.get("format") != f"fqi_jax.{kind}":
                 raise ValueError(f"{path} is a safetensors file, but not an fqi_jax {kind}")
-            if header.get("version") != str(VERSION):
+            if (version := header.get("version")) not in READABLE_VERSIONS:
                 raise ValueError(
-                    f"{path} has format version {header.get('version')}, but this release reads "
-                    f"version {VERSION}: upgrade fqi-jax"
+                    f"{path} has format version {version}, but this release reads "
+                    f"versions up to {VERSION}: upgrade fqi-jax"
                 )
-            arrays = file.get_tensors()
+            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is truncated, or is not a {kind} file ({error})") from None
-    if header.get("crc32") != _checksum(arrays):
+    if header.get("crc32") != _checksum(arrays, version):
         raise ValueError(f"{path} is damaged: its checksum does not match")
-    return _decode(json.loads(arrays["outline"].tobytes()), arrays, model)
+    outline = json.loads(arrays["outline"].tobytes())
+    if version == "1" and _shows_a_changed_type(arrays, outline):
+        raise ValueError(f"{path} is damaged: an array is not of the type that it was saved with")
+    return _decode(outline, arrays, model)
 
 
-def _checksum(arrays: dict[str, np.ndarray]) -> str:
-    total = 0
+def _checksum(arrays: Arrays, version: str) -> str:
+    """Of each array's name, type and shape, and then its bytes. Version 1 has the bytes only."""
+    layout = [(name, arrays[name].dtype.name, arrays[name].shape) for name in sorted(arrays)]
+    total = 0 if version == "1" else zlib.crc32(json.dumps(layout).encode())
     for name in sorted(arrays):
         total = zlib.crc32(arrays[name].tobytes(), total)
     return str(total)
 
 
-def _encode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _shows_a_changed_type(arrays: Arrays, outline: Any) -> bool:
+    """What can be told without a checksum of the types. `arrays` are in the file's order."""
+    places = [
+        (_STORED_ORDER.index(array.dtype.name), name)
+        for name, array in arrays.items()
+        if array.size and array.dtype.name in _STORED_ORDER
+    ]
+    # The order misses a change to the last floats. Read as integers, those are huge.
+    floats = (arrays[name] for name in _arrays_under({"logged", "value_range"}, outline))
+    huge = any(x.dtype.kind in "iu" and (np.abs(x.astype(float)) > 2**29).any() for x in floats)
+    return huge or places != sorted(places)
+
+
+def _arrays_under(fields: set[str], node: Any, inside: bool = False) -> Iterator[str]:
+    if isinstance(node, dict):
+        if inside and "array" in node:
+            yield node["array"]
+        for key, item in node.items():
+            yield from _arrays_under(fields, item, inside or key in fields)
+    elif isinstance(node, list):
+        for item in node:
+            yield from _arrays_under(fields, item, inside)
+
+
+def _encode(node: Any, arrays: Arrays) -> Any:
     if isinstance(node, np.generic):
         node = node.item()
     if node is None or isinstance(node, bool | int | float | str):
@@ -102,13 +142,13 @@ def _encode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
     raise ValueError(f"a policy file cannot hold a {type(node).__name__}")
 
 
-def _decode(node: Any, arrays: dict[str, np.ndarray], model: Model | None) -> Any:
+def _decode(node: Any, arrays: Arrays, model: Model | None) -> Any:
     def decode(item: Any) -> Any:
         return _decode(item, arrays, model)
 
     match node:
         case {"array": name}:
-            return jnp.asarray(arrays[name])
+            return _on_device(arrays[name])
         case {"tuple": items}:
             return tuple(map(decode, items))
         case {"list": items}:
@@ -116,11 +156,37 @@ def _decode(node: Any, arrays: dict[str, np.ndarray], model: Model | None) -> An
         case {"dict": items}:
             return {name: decode(item) for name, item in items}
         case {"class": name, "fields": fields}:
-            if name not in CLASSES:
-                raise ValueError(f"the policy uses the class {name}: import it before loading")
+            cls = _saved_class(name, set(fields))
             code = [field for field, item in fields.items() if item == {"code": None}]
-            if code and not isinstance(model, CLASSES[name]):
+            if code and not isinstance(model, cls):
                 raise ValueError(f"a file holds no code: pass model={name}({code[0]}) to load")
             values = {f: getattr(model, f) if f in code else decode(x) for f, x in fields.items()}
-            return assemble(CLASSES[name], values)
+            return assemble(cls, default_fields(cls) | values)
     return node
+
+
+def _on_device(array: np.ndarray) -> jax.Array | np.ndarray:
+    """Integers too large for JAX's types stay in NumPy, since JAX would wrap them around."""
+    narrowed = array.astype(jnp.result_type(array), copy=False)
+    wraps = array.dtype.kind in "iu" and not np.array_equal(narrowed, array)
+    return array if wraps else jax.device_put(narrowed)
+
+
+def _saved_class(name: str, saved: set[str]) -> type:
+    """The class called `name`. It may have gained fields with defaults since it was `saved`."""
+    cls = find_class(name)
+    if cls is None:
+        remedy = "import it before loading" if "." in name else "upgrade fqi-jax"
+        raise ValueError(f"the file uses the class {name}, which is not known here: {remedy}")
+    fields = {field.name for field in dataclasses.fields(cls)}
+    if unknown := saved - fields:
+        raise ValueError(
+            f"the file gives {name} a field {min(unknown)!r} that it does not have here: "
+            "load the file with the version that saved it, or a later one"
+        )
+    if missing := fields - saved - set(default_fields(cls)):
+        raise ValueError(
+            f"the file was saved before {name} had the field {min(missing)!r}: "
+            "give that field a default"
+        )
+    return cls

@@ -1,3 +1,7 @@
+import dataclasses
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import flax.linen as nn
@@ -46,19 +50,102 @@ def test_a_model_with_code_is_passed_again(key, tmp_path, model):
         (lambda content: b"", "truncated"),
         (lambda content: b"state,action\n1,2\n", "not a policy"),
         (lambda content: content[:-1] + b"?", "checksum"),
-        (lambda content: content.replace(b'"version":"1"', b'"version":"7"'), "upgrade"),
+        (lambda content: re.sub(b'"version":"."', b'"version":"7"', content), "upgrade"),
+        (lambda content: content.replace(b'"F32"', b'"I32"'), "damaged"),
         (lambda content: safetensors.numpy.save({"w": np.ones(2)}), "not an fqi_jax policy"),
     ],
 )
-def test_a_bad_file_is_refused(tmp_path, damage, message):
-    (tmp_path / "bad").write_bytes(damage((FIXTURES / "v1-policy.fqi").read_bytes()))
+@pytest.mark.parametrize("name", ["v1-policy.fqi", "v2-policy.fqi"])
+def test_a_bad_file_is_refused(tmp_path, name, damage, message):
+    (tmp_path / "bad").write_bytes(damage((FIXTURES / name).read_bytes()))
     with pytest.raises(ValueError, match=message):
         fj.load(tmp_path / "bad")
 
 
-def test_version_1_files_open():
+@pytest.mark.parametrize("name", ["v1-policy", "v1-table", "v1-features", "v1-mlp", "v2-policy"])
+def test_any_one_array_of_floats_relabelled_as_integers_is_refused(tmp_path, name):
+    content = (FIXTURES / f"{name}.fqi").read_bytes()
+    floats = list(re.finditer(b"F32", content))
+    assert len(floats) > 1
+    for found in floats:
+        (tmp_path / "bad").write_bytes(content[: found.start()] + b"I32" + content[found.end() :])
+        with pytest.raises(ValueError, match="damaged"):
+            fj.load(tmp_path / "bad")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(b"[1,2,1,3]", b"[1,3,1,2]"), (b'"6":', b'"7":'), (b'"version":"2"', b'"version":"1"')],
+)
+def test_the_checksum_covers_shapes_names_and_the_version(tmp_path, old, new):
+    (tmp_path / "bad").write_bytes((FIXTURES / "v2-policy.fqi").read_bytes().replace(old, new))
+    with pytest.raises(ValueError, match="checksum"):
+        fj.load(tmp_path / "bad")
+
+
+def define_settings(*fields):
+    """One class, as successive releases of a user's module would define it."""
+    return fj.pytree(type("Settings", (), {
+        "__module__": __name__,
+        "__annotations__": {field[0]: int for field in fields},
+        **{field[0]: field[1] for field in fields if len(field) > 1},
+    }))  # fmt: skip
+
+
+def test_a_saved_class_can_gain_fields_with_defaults(tmp_path):
+    fj.save_checkpoint(tmp_path / "old", define_settings(["size"])(3))
+    listed = dataclasses.field(default_factory=list)
+    grown = define_settings(["size"], ["rate", 7], ["mode", fj.static(default=1)], ["log", listed])
+    loaded = fj.load_checkpoint(tmp_path / "old")
+    assert jax.tree.map(lambda x: x, loaded) == grown(3, 7, 1, [])
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [([["size"], ["rate"]], "before .*Settings had the field 'rate'"), ([], "a field 'size' that")],
+)
+def test_other_changes_of_fields_are_named(tmp_path, fields, message):
+    fj.save_checkpoint(tmp_path / "old", define_settings(["size"])(3))
+    define_settings(*fields)
+    with pytest.raises(ValueError, match=message):
+        fj.load_checkpoint(tmp_path / "old")
+
+
+def test_large_integers_survive_a_checkpoint(tmp_path):
+    fj.save_checkpoint(tmp_path / "state", np.array([2**40, 1]))
+    assert fj.load_checkpoint(tmp_path / "state").tolist() == [2**40, 1]
+
+
+def test_a_new_process_finds_built_in_classes_and_imports_no_other(tmp_path):
+    stranger = fj.pytree(type("Stranger", (), {"__module__": "colorsys"}))
+    fj.save_checkpoint(tmp_path / "stranger", stranger())
+    script = """if True:
+        import sys, pytest
+        from fqi_jax import load, load_checkpoint
+        assert type(load(sys.argv[1] + "/v1-table.fqi")).__name__ == "TablePolicy"
+        assert type(load(sys.argv[1] + "/v1-mlp.fqi").model).__name__ == "MLP"
+        assert type(load_checkpoint(sys.argv[1] + "/v1-checkpoint.fqi")[0]).__name__ == "Learner"
+        sys.modules.pop("colorsys", None)
+        with pytest.raises(ValueError, match="colorsys.Stranger.*import it"):
+            load_checkpoint(sys.argv[2])
+        assert "colorsys" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", script, FIXTURES, tmp_path / "stranger"], check=True)
+
+
+def test_built_in_classes_have_distinct_names():
+    """Files know them by name alone."""
+    source = "".join(path.read_text("utf-8") for path in Path(fj.__file__).parent.rglob("*.py"))
+    names = re.findall(r"^@pytree\nclass (\w+)", source, re.MULTILINE)
+    assert "Policy" in names
+    assert [name for name in names if names.count(name) > 1] == []
+
+
+def test_files_of_every_format_version_open():
     """Each was fitted to one-step rows in which actions 0 and 1 cost 0.25 and 0.75."""
-    np.testing.assert_allclose(fj.load(FIXTURES / "v1-policy.fqi").q([0.5], 0), [0.25, 0.75], 1e-3)
+    for name in ("v1-policy", "v1-mlp", "v1-histogram", "v2-policy"):
+        q = fj.load(FIXTURES / f"{name}.fqi").q([0.0], 0)
+        np.testing.assert_allclose(q, [0.25, 0.75], atol=1e-3)
     for name in ("table", "features"):
         policy = fj.load(FIXTURES / f"v1-{name}.fqi")
         assert policy.act([["P", 1]]).tolist() == ["left"]

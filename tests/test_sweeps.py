@@ -1,11 +1,13 @@
 import csv
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -14,6 +16,7 @@ import scipy.stats
 
 import fqi_jax as fj
 
+FIXTURES = Path(__file__).parent / "fixtures"
 COMMAND = [sys.executable, "-m", "fqi_jax", "mountain-car", "--episodes=200", "--successes=1,0"]
 COMMAND += ["--seeds=5", "--loss=log", "--json"]
 
@@ -51,6 +54,65 @@ def test_a_folder_resumes_past_a_torn_line_and_refuses_other_settings(tmp_path):
     assert column(toy(folder=tmp_path), "x") == pytest.approx(column(rows, "x"), abs=1e-5)
     with pytest.raises(ValueError, match="seeds is 7 there and 8 here"):
         toy(folder=tmp_path, seeds=8)
+
+
+def test_a_half_finished_folder_of_the_first_release_resumes(tmp_path):
+    """Its finished rows are from device 7, which tells them from new ones."""
+    folder = shutil.copytree(FIXTURES / "v1-sweep", tmp_path / "sweep")
+    losses = {
+        "log": "log",
+        "free": fj.SquaredLoss(link="linear", clip=False),
+        "hl": fj.HLGauss((0.0, 2.0), sigma=0.5, atoms=11),
+    }
+    rows = toy(folder=folder, seeds=2, losses=losses)
+    assert [row["device"] == 7 for row in rows] == [row["spread"] == 1 for row in rows]
+    assert column(rows[:4], "x") == pytest.approx([1.00401, 0.53194, 3.01204, 1.59581], 1e-4)
+    with pytest.raises(ValueError, match="sigma=0.5.* there and .*sigma=0.6"):
+        toy(folder=folder, seeds=2, losses=losses | {"hl": fj.HLGauss((0.0, 2.0), 0.6, atoms=11)})
+
+
+def test_a_mountain_car_folder_of_the_first_release_is_taken_up(tmp_path):
+    folder = shutil.copytree(FIXTURES / "v1-mountain-car", tmp_path / "sweep")
+    rows = fj.study.mountain_car_sweep([50], [1, 0], seeds=2, folder=folder)
+    assert column(rows, "device") == [7] * 8
+
+
+def test_a_folder_outlives_moved_code_and_new_fields_but_not_new_values(tmp_path):
+    def run(make_data, loss, note="run #1"):
+        options = {"seeds": 1, "losses": {"own": loss}, "about": [note, repr({"loss": loss})]}
+        return fj.sweep(make_data, lambda key, x, loss: {"x": x}, folder=tmp_path, **options)
+
+    def first_release():
+        @fj.pytree
+        class Own(fj.LogLoss):
+            power: int = 1
+
+        def noise(key):
+            return jax.random.normal(key)
+
+        return run(noise, Own())
+
+    rows = first_release()
+
+    def noise(key):
+        raise AssertionError("a finished sweep runs nothing")
+
+    @fj.pytree
+    class Own(fj.LogLoss):
+        shift: float = 0.0
+        power: int = 1
+
+    assert run(noise, Own()) == rows
+    for changed in [(make_data, Own()), (noise, Own(shift=1.0)), (noise, Own(), "run #2")]:
+        with pytest.raises(ValueError, match="other settings"):
+            run(*changed)
+
+    @fj.pytree
+    class Own(fj.LogLoss):
+        power: int = 2
+
+    with pytest.raises(ValueError, match=r"Own\(power=1\)'] there"):
+        run(noise, Own())
 
 
 def test_summaries_match_scipy_and_differences_are_paired():

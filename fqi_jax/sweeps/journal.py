@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from fqi_jax._files import PathLike, write_json
 
 VERSION = 1
 
+Settings = dict[str, Any]
+
 
 def environment() -> dict[str, Any]:
     """The versions and hardware behind a result."""
@@ -20,17 +23,23 @@ def environment() -> dict[str, Any]:
     return {"fqi_jax": importlib.import_module("fqi_jax").__version__} | packages | device
 
 
-def claim(folder: PathLike, settings: dict[str, Any]) -> None:
-    """Mark `folder` as holding a run with `settings`, or refuse it if it holds another."""
+def claim(
+    folder: PathLike, settings: Settings, comparable: Callable[[Settings], Settings] = dict
+) -> None:
+    """Mark `folder` as holding a run with `settings`, or refuse it if it holds another.
+
+    Both sides pass through `comparable`, which evens out what an earlier release wrote differently.
+    """
     path = Path(folder, "settings.json")
     settings = json.loads(json.dumps({"format": VERSION} | settings))
     if not path.exists():
         write_json(path, settings)
         return
     try:
-        stored = dict(json.loads(path.read_bytes()))
-    except (TypeError, ValueError):
+        stored = comparable(dict(json.loads(path.read_bytes())))
+    except (AttributeError, TypeError, ValueError):
         raise ValueError(f"{path} is not a run's settings: choose another folder") from None
+    settings = comparable(settings)
     for name in settings | stored:
         if stored.get(name) != settings.get(name):
             raise ValueError(

@@ -15,6 +15,7 @@ from fqi_jax._checks import check_count, float_dtype
 from fqi_jax._files import PathLike, write_csv
 from fqi_jax.losses import Loss, as_loss
 from fqi_jax.sweeps import batches, journal
+from fqi_jax.sweeps.identity import comparable
 
 Row = dict[str, Any]
 Grid = Mapping[str, Sequence[Any]]
@@ -159,7 +160,7 @@ def _resume(folder: PathLike, identity: Row) -> list[Row]:
     answer: Any = None
     if jax.process_index() == 0:
         try:
-            journal.claim(folder, identity)
+            journal.claim(folder, identity, comparable)
             answer = journal.read(folder)
         except (OSError, ValueError) as error:
             answer = str(error)  # the other hosts must stop too
