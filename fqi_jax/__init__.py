@@ -1,142 +1,76 @@
 """Offline reinforcement learning by fitted Q-iteration, in JAX."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from fqi_jax._files import write_csv, write_json
-from fqi_jax._pytree import pytree, static
-from fqi_jax.algorithms.bellman import bellman_target
-from fqi_jax.algorithms.dqn import dqn_run, dqn_start
-from fqi_jax.algorithms.fqe import fqe_run
-from fqi_jax.algorithms.fqi import fqi_run
-from fqi_jax.algorithms.online import collect_replay
-from fqi_jax.data import Episodes, Transitions
-from fqi_jax.iteration import Info, Result
-from fqi_jax.iteration.minibatch import Learner
-from fqi_jax.losses import C51, HLGauss, HuberLoss, LogLoss, Loss, ScalarLoss, SquaredLoss
-from fqi_jax.models import (
-    MLP,
-    FeatureModel,
-    Features,
-    FiniteClass,
-    Fourier,
-    Linear,
-    MinAtarCNN,
-    Model,
-    NatureCNN,
-    Neural,
-    RandomFourier,
-    Tabular,
-)
-from fqi_jax.policy import Policy
-from fqi_jax.solvers import BFGS, LBFGS, Adam, RMSProp
-from fqi_jax.status import FitWarning, Status
-from fqi_jax.tasks.base import Step, Task
-from fqi_jax.tasks.collect import collect
-from fqi_jax.tasks.evaluate import Evaluation, evaluate
-
-if TYPE_CHECKING:
-    from fqi_jax.logs.evaluation import Estimate, cross_fit, evaluate_log
-    from fqi_jax.logs.fit import fit_log
-    from fqi_jax.logs.log import Log, read_log
-    from fqi_jax.logs.policy import TablePolicy
-    from fqi_jax.storage import load, load_checkpoint, save, save_checkpoint
-    from fqi_jax.sweeps import groups, paired_difference, summarise, sweep
-    from fqi_jax.tasks.gymnax_task import GymnaxTask
-    from fqi_jax.tasks.minatar import minatar
-    from fqi_jax.tasks.mountain_car import MountainCar
-    from fqi_jax.tasks.pendulum import InvertedPendulum, pendulum
+from fqi_jax._lazy import lazy_names
 
 __version__ = "0.1.0"
 
-# These pull in SciPy, gymnax or Matplotlib, so they are imported on first use.
-_ON_DEMAND = {
-    "logs.evaluation": ["Estimate", "cross_fit", "evaluate_log"],
-    "logs.fit": ["fit_log"],
-    "logs.log": ["Log", "read_log"],
-    "logs.policy": ["TablePolicy"],
-    "storage": ["load", "load_checkpoint", "save", "save_checkpoint"],
-    "sweeps": ["groups", "paired_difference", "summarise", "sweep"],
-    "tasks.gymnax_task": ["GymnaxTask"],
-    "tasks.minatar": ["minatar"],
-    "tasks.mountain_car": ["MountainCar"],
-    "tasks.pendulum": ["InvertedPendulum", "pendulum"],
-}
-
-__all__ = [
-    "BFGS",
-    "C51",
-    "LBFGS",
-    "MLP",
-    "Adam",
-    "Episodes",
-    "Estimate",
-    "Evaluation",
-    "FeatureModel",
-    "Features",
-    "FiniteClass",
-    "FitWarning",
-    "Fourier",
-    "GymnaxTask",
-    "HLGauss",
-    "HuberLoss",
-    "Info",
-    "InvertedPendulum",
-    "Learner",
-    "Linear",
-    "Log",
-    "LogLoss",
-    "Loss",
-    "MinAtarCNN",
-    "Model",
-    "MountainCar",
-    "NatureCNN",
-    "Neural",
-    "Policy",
-    "RMSProp",
-    "RandomFourier",
-    "Result",
-    "ScalarLoss",
-    "SquaredLoss",
-    "Status",
-    "Step",
-    "TablePolicy",
-    "Tabular",
-    "Task",
-    "Transitions",
-    "bellman_target",
-    "collect",
-    "collect_replay",
-    "cross_fit",
-    "dqn_run",
-    "dqn_start",
-    "evaluate",
-    "evaluate_log",
-    "fit_log",
-    "fqe_run",
-    "fqi_run",
-    "groups",
-    "load",
-    "load_checkpoint",
-    "minatar",
-    "paired_difference",
-    "pendulum",
-    "pytree",
-    "read_log",
-    "save",
-    "save_checkpoint",
-    "static",
-    "summarise",
-    "sweep",
-    "write_csv",
-    "write_json",
-]
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("atari", "plots", "theory"):
-        return importlib.import_module(f"fqi_jax.{name}")
-    for module, names in _ON_DEMAND.items():
-        if name in names:
-            return getattr(importlib.import_module(f"fqi_jax.{module}"), name)
-    raise AttributeError(f"module 'fqi_jax' has no attribute {name!r}")
+# The public names. Each is imported on first use; `as` marks it as public for type checkers.
+if TYPE_CHECKING:
+    from fqi_jax import atari as atari, plots as plots, study as study, theory as theory
+    from fqi_jax._files import write_csv as write_csv, write_json as write_json
+    from fqi_jax._pytree import pytree as pytree, static as static
+    from fqi_jax.algorithms.bellman import bellman_target as bellman_target
+    from fqi_jax.algorithms.dqn import dqn_run as dqn_run, dqn_start as dqn_start
+    from fqi_jax.algorithms.fqe import fqe_run as fqe_run
+    from fqi_jax.algorithms.fqi import fqi_run as fqi_run
+    from fqi_jax.algorithms.online import collect_replay as collect_replay
+    from fqi_jax.data import Episodes as Episodes, Transitions as Transitions
+    from fqi_jax.iteration import Info as Info, Result as Result
+    from fqi_jax.iteration.minibatch import Learner as Learner
+    from fqi_jax.logs.evaluation import (
+        Estimate as Estimate,
+        cross_fit as cross_fit,
+        evaluate_log as evaluate_log,
+    )
+    from fqi_jax.logs.fit import fit_log as fit_log
+    from fqi_jax.logs.log import Log as Log, read_log as read_log
+    from fqi_jax.logs.policy import TablePolicy as TablePolicy
+    from fqi_jax.losses import (
+        C51 as C51,
+        HLGauss as HLGauss,
+        HuberLoss as HuberLoss,
+        LogLoss as LogLoss,
+        Loss as Loss,
+        ScalarLoss as ScalarLoss,
+        SquaredLoss as SquaredLoss,
+    )
+    from fqi_jax.models import (
+        MLP as MLP,
+        FeatureModel as FeatureModel,
+        Features as Features,
+        FiniteClass as FiniteClass,
+        Fourier as Fourier,
+        Linear as Linear,
+        MinAtarCNN as MinAtarCNN,
+        Model as Model,
+        NatureCNN as NatureCNN,
+        Neural as Neural,
+        RandomFourier as RandomFourier,
+        Tabular as Tabular,
+    )
+    from fqi_jax.policy import Policy as Policy
+    from fqi_jax.solvers import BFGS as BFGS, LBFGS as LBFGS, Adam as Adam, RMSProp as RMSProp
+    from fqi_jax.status import FitWarning as FitWarning, Status as Status
+    from fqi_jax.storage import (
+        load as load,
+        load_checkpoint as load_checkpoint,
+        save as save,
+        save_checkpoint as save_checkpoint,
+    )
+    from fqi_jax.sweeps import (
+        groups as groups,
+        paired_difference as paired_difference,
+        summarise as summarise,
+        sweep as sweep,
+    )
+    from fqi_jax.tasks.base import Step as Step, Task as Task
+    from fqi_jax.tasks.collect import collect as collect
+    from fqi_jax.tasks.evaluate import Evaluation as Evaluation, evaluate as evaluate
+    from fqi_jax.tasks.gymnax_task import GymnaxTask as GymnaxTask
+    from fqi_jax.tasks.minatar import minatar as minatar
+    from fqi_jax.tasks.mountain_car import MountainCar as MountainCar
+    from fqi_jax.tasks.pendulum import InvertedPendulum as InvertedPendulum, pendulum as pendulum
+else:
+    __all__, __getattr__, __dir__ = lazy_names(__name__)

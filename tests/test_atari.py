@@ -1,4 +1,5 @@
 import gzip
+import json
 import sys
 
 import numpy as np
@@ -183,6 +184,10 @@ def test_interrupted_training_resumes_to_the_same_policy(tmp_path, monkeypatch, 
     interrupt_at(monkeypatch, fj.Learner, "train", 4)
     assert train("resumed") == 130
     assert fj.load_checkpoint(tmp_path / "resumed/checkpoint.fqi")[0].updates == 6
+    settings = json.loads((tmp_path / "resumed/settings.json").read_bytes())
+    del settings["cql"]  # as if `Protocol` had gained that field since
+    fj.write_json(tmp_path / "resumed/settings.json", settings)
+    assert train("resumed", "--cql=1") == 2
     assert train("resumed") == 0
     whole, resumed = (fj.load(tmp_path / x / "policy.fqi").params for x in ("whole", "resumed"))
     np.testing.assert_array_equal(whole["kernel_0"], resumed["kernel_0"])

@@ -217,6 +217,25 @@ def test_doubtful_cells_get_a_warning(fit, log, words):
     assert words in err
 
 
+@pytest.mark.parametrize(
+    ("roles", "options", "in_python", "as_flags"),
+    [
+        ({"max_steps": 3}, {}, "`max_steps` needs `episode`", "--max-steps needs --episode"),
+        ({}, {"model": "linear", "min_count": 2}, "`min_count` and", "--min-count and"),
+        ({"state": "s,t,u,v,w,x,y,z"}, {"model": "fourier"}, "`model='ran", "use --model random-"),
+    ],
+)
+def test_messages_name_arguments_in_python_and_flags_in_a_shell(
+    fit, roles, options, in_python, as_flags
+):
+    frame = pd.DataFrame(dict.fromkeys("stuvwxyzac", range(7)) | {"done": 1})
+    roles = {"state": "s", "action": "a", "cost": "c", "terminal": "done"} | roles
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in (roles | options).items()]
+    assert as_flags in fit(frame.to_csv(), " ".join(flags))[2]
+    with pytest.raises(ValueError, match=in_python):
+        fj.fit_log(fj.read_log(frame, **roles | {"state": roles["state"].split(",")}), **options)
+
+
 def test_json_lines_may_be_wide_and_faults_name_their_line(fit):
     row = json.dumps({"s": "P", "a": "x", "c": 1, "done": 1} | {f"k{i}": i for i in range(250)})
     assert fit(row, ONE_STEP, "log.jsonl")[0] == 0

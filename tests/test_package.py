@@ -1,18 +1,25 @@
+import os
 import re
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
 
 import fqi_jax as fj
 from fqi_jax.cli import main
+from fqi_jax.cli._cache import trim
 
 ROOT = Path(__file__).parent.parent
 
 
 def examples(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def in_a_new_process(script):
+    subprocess.run([sys.executable, "-c", "import sys" + textwrap.dedent(script)], check=True)
 
 
 def test_the_readme_example_learns_from_one_success():
@@ -33,15 +40,48 @@ def test_the_reference_covers_every_public_name():
     assert all(getattr(fj, name) for name in fj.__all__)
 
 
-def test_importing_is_light_and_changes_no_setting():
-    script = """if True:
-        import sys, jax, flax.linen, optax
+def test_lazy_names_are_listed_and_modules_are_attributes():
+    assert {*fj.__all__, "atari", "plots", "study", "theory"} <= set(dir(fj))
+    assert not hasattr(fj, "fqi_walk")
+    in_a_new_process("""
+        import fqi_jax as fj
+        assert {"fqi_run", "load", "study"} <= set(dir(fj)) and "train" in dir(fj.atari)
+        assert not {"jax", "numpy"} & set(sys.modules)
+        assert fj.study.mountain_car_sweep and fj.losses.LogLoss is fj.LogLoss
+    """)
+
+
+def test_fitting_needs_no_heavy_library_and_no_name_changes_a_setting():
+    in_a_new_process("""
+        import jax, flax.linen, optax
         before = dict(jax.config.values)
-        import fqi_jax
-        assert jax.config.values == before
+        from fqi_jax import Transitions, collect, evaluate, fqi_run, load
         assert not {"matplotlib", "duckdb", "gymnax", "ale_py", "pandas"} & set(sys.modules)
-    """
-    subprocess.run([sys.executable, "-c", script], check=True)
+        from fqi_jax import *
+        assert before.items() <= jax.config.values.items()
+    """)
+
+
+def test_help_and_mistyped_flags_do_not_wait_for_jax():
+    in_a_new_process("""
+        from fqi_jax.cli import main
+        commands = "", "fit", "act", "evaluate", "mountain-car", "atari train", "atari collect"
+        for command in commands:
+            for flag, code in (("--help", 0), ("--sate=x", 2)):
+                try:
+                    raise AssertionError(main([*command.split(), flag]))
+                except SystemExit as stop:
+                    assert stop.code == code
+        assert not {"jax", "numpy"} & set(sys.modules)
+    """)
+
+
+def test_the_compilation_cache_loses_its_least_recently_used_programs(tmp_path):
+    for name, used in {"a-cache": 3, "b-cache": 1, "c-cache": 2, "notes": 0}.items():
+        (tmp_path / name).write_bytes(bytes(10))
+        os.utime(tmp_path / name, (used, 0))
+    trim(tmp_path, 25)
+    assert {path.name for path in tmp_path.iterdir()} == {"a-cache", "c-cache", "notes"}
 
 
 def test_a_missing_file_is_one_message(capsys, tmp_path):

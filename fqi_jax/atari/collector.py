@@ -27,7 +27,8 @@ from fqi_jax.data.replay import Frames
 from fqi_jax.iteration.minibatch import Learner
 from fqi_jax.status import Status, flag
 from fqi_jax.sweeps import journal
-from fqi_jax.tasks.atari import MAX_STEPS, SIDE, STACK, Emulator
+from fqi_jax.tasks import MAX_ATARI_STEPS
+from fqi_jax.tasks.atari import SIDE, STACK, Emulator
 
 STEPS_PER_UPDATE, FINAL_EPSILON, EXPLORATION_STEPS, MIN_CAPACITY = 4, 0.01, 250_000, 64
 
@@ -88,7 +89,7 @@ def collect(
     *,
     capacity: int = 1_000_000,
     warm_up: int = 20_000,
-    max_steps: int = MAX_STEPS,
+    max_steps: int = MAX_ATARI_STEPS,
     seed: int = 0,
     progress: bool = False,
 ) -> list[float]:

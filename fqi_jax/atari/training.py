@@ -15,38 +15,15 @@ from fqi_jax._checks import check_count
 from fqi_jax._files import PathLike, write_csv
 from fqi_jax.atari import agent
 from fqi_jax.atari.epochs import draw_epoch, read_frames
+from fqi_jax.atari.protocol import Protocol
 from fqi_jax.atari.replay_files import ReplayFile, open_replay
 from fqi_jax.iteration.minibatch import Learner
 from fqi_jax.status import Status
 from fqi_jax.sweeps import journal
-from fqi_jax.tasks.atari import MAX_STEPS, Emulator, play
+from fqi_jax.tasks.atari import Emulator, play
 
 EVALUATION_ENVS = 8
 UPDATES_AT_ONCE = 100
-
-
-@dataclasses.dataclass(frozen=True)
-class Protocol:
-    """All that decides a run. The defaults are the paper's."""
-
-    loss: str = "log"
-    seed: int = 0
-    files: int = 5  # per epoch, as are the next three
-    transitions: int = 500_000
-    updates: int = 100_000
-    eval_steps: int = 125_000
-    max_steps: int = MAX_STEPS  # per episode
-    batch_size: int = 32
-    target_period: int = 2000
-    discount: float = 0.99
-    solver: str = "auto"
-    double_q: bool = False
-    cql: float = 0.0
-
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            if field.type is int:
-                check_count(field.name, getattr(self, field.name), int(field.name != "seed"))
 
 
 def train(
@@ -72,7 +49,7 @@ def train(
     files = open_replay(replay, emulator.num_actions)
     learner, rows = _untrained(files, emulator.num_actions, protocol), []
     identity = {"game": emulator.game, "replay": _fingerprint(files)}
-    journal.claim(folder, identity | dataclasses.asdict(protocol))
+    journal.claim(folder, identity | dataclasses.asdict(protocol), _with_later_fields)
     checkpoint = Path(folder, "checkpoint.fqi")
     if checkpoint.exists():
         learner, rows = storage.load_checkpoint(checkpoint)
@@ -116,6 +93,11 @@ def _untrained(files: list[ReplayFile], num_actions: int, protocol: Protocol) ->
         target_period=protocol.target_period, discount=protocol.discount,
         double_q=protocol.double_q, cql=protocol.cql or None,
     )  # fmt: skip
+
+
+def _with_later_fields(settings: journal.Settings) -> journal.Settings:
+    """A folder from before `Protocol` gained a field was run with that field's default."""
+    return dataclasses.asdict(Protocol()) | settings
 
 
 def _fingerprint(files: list[ReplayFile]) -> int:

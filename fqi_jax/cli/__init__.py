@@ -1,16 +1,19 @@
-"""The `fqi-jax` command. Results go to stdout; progress and warnings go to stderr."""
+"""The `fqi-jax` command. Results go to stdout; progress and warnings go to stderr.
+
+This package imports JAX only inside functions, so that `--help` and a mistyped flag answer at once.
+"""
 
 import argparse
+import re
 import sys
 import warnings
-from collections.abc import Sequence
-from typing import Any
-
-import jax
-import platformdirs
+from collections.abc import Iterable, Sequence
 
 import fqi_jax
 from fqi_jax.cli import atari, logs, mountain_car
+from fqi_jax.cli._cache import keep_compiled_programs
+
+_ARGUMENT = re.compile(r"`(\w+)(?:='?([^'`]+)'?)?`")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,23 +24,33 @@ def main(argv: Sequence[str] | None = None) -> int:
     for module in (logs, mountain_car, atari):
         module.add_commands(commands)
     arguments = parser.parse_args(argv)
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("fqi-jax"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+    def report(kind: str, message: object) -> None:
+        text = _with_flags(str(message), commands.choices.values())
+        print(f"fqi-jax: {kind}: {text}", file=sys.stderr)
+
     try:
+        keep_compiled_programs()
         with warnings.catch_warnings():
             warnings.simplefilter("always", fqi_jax.FitWarning)
-            warnings.showwarning = _show_warning
+            warnings.showwarning = lambda message, *source, **more: report("warning", message)
             arguments.run(arguments)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         sys.stdout = None
     except (ValueError, OSError, ModuleNotFoundError, FloatingPointError) as error:
-        print(f"fqi-jax: error: {error}", file=sys.stderr)
+        report("error", error)
         return 1 if isinstance(error, FloatingPointError) else 2
     except KeyboardInterrupt:
         return 130
     return 0
 
 
-def _show_warning(message: Any, *source: Any, **more: Any) -> None:
-    print(f"fqi-jax: warning: {message}", file=sys.stderr)
+def _with_flags(message: str, parsers: Iterable[argparse.ArgumentParser]) -> str:
+    """The library's `next_state` becomes --next-state, and `model='mlp'` becomes --model mlp."""
+    flags = {flag for parser in parsers for flag in re.findall(r"--[\w-]+", parser.format_usage())}
+
+    def as_flag(argument: re.Match[str]) -> str:
+        flag = "--" + argument[1].replace("_", "-")
+        return f"{flag} {argument[2] or ''}".rstrip() if flag in flags else argument[0]
+
+    return _ARGUMENT.sub(as_flag, message)

@@ -6,9 +6,6 @@ import json
 import os
 from typing import Any
 
-import jax
-from jax.experimental import multihost_utils
-
 MAX_CPU_DEVICES = 8
 
 
@@ -42,6 +39,8 @@ def add_device_flags(parser: argparse.ArgumentParser) -> None:
 
 def start_devices(arguments: argparse.Namespace) -> None:
     """Must run before JAX first computes anything."""
+    import jax
+
     count = arguments.cpu_devices
     if count is not None and not 1 <= count <= 1024:
         raise ValueError(f"--cpu-devices must be from 1 to 1024, got {count}")
@@ -70,6 +69,8 @@ def start_devices(arguments: argparse.Namespace) -> None:
 
 def _connect_quietly() -> None:
     """CPU collectives announce their first connection on stdout, which is for results."""
+    from jax.experimental import multihost_utils
+
     stdout = os.dup(1)
     os.dup2(2, 1)
     try:

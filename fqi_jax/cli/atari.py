@@ -7,8 +7,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from fqi_jax import atari
 from fqi_jax._files import print_csv
 
@@ -65,6 +63,8 @@ def collect(arguments: argparse.Namespace) -> None:
 
 
 def train(arguments: argparse.Namespace) -> None:
+    import jax
+
     if not 1 <= arguments.devices <= jax.local_device_count():
         raise ValueError(f"--devices must be from 1 to {jax.local_device_count()} on this machine")
     settings = {f.name: getattr(arguments, f.name) for f in dataclasses.fields(atari.Protocol)}

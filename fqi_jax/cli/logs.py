@@ -3,20 +3,17 @@
 import argparse
 import dataclasses
 import itertools
+import math
 import re
 import sys
 import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import fqi_jax as fj
 from fqi_jax._files import print_csv
 from fqi_jax.cli._arguments import as_json, names
-from fqi_jax.logs.fit import MODELS
-from fqi_jax.logs.readers import open_table
-from fqi_jax.logs.roles import LISTS
+from fqi_jax.logs import LISTS, MODELS
 
 LOG = "CSV (also .gz), Parquet, JSON Lines, or a Minari folder"
 COLUMNS = {
@@ -90,13 +87,15 @@ def fit(arguments: argparse.Namespace) -> None:
 
 
 def act(arguments: argparse.Namespace) -> None:
+    from fqi_jax.logs.readers import open_table
+
     policy, table = _load(arguments.policy), open_table(arguments.states)
     actions, values = policy.decide(table)
     added = ["best_action", "value"]
     for name in sorted(set(added) & set(table.columns)):
         warnings.warn(f"the output has two columns called {name!r}", fj.FitWarning, stacklevel=1)
     rows = (
-        [*cells, policy.labels[action], "" if np.isnan(value) else f"{value:.6g}"]
+        [*cells, policy.labels[action], "" if math.isnan(value) else f"{value:.6g}"]
         for cells, action, value in zip(table.rows(), actions, values, strict=True)
     )
     print_csv(sys.stdout, itertools.chain([[*table.columns, *added]], rows))

@@ -7,11 +7,8 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import jax
-
 import fqi_jax as fj
 from fqi_jax.cli._arguments import add_device_flags, as_json, names, start_devices, whole_numbers
-from fqi_jax.status import explain
 
 
 def add_commands(commands: Any) -> None:
@@ -32,7 +29,10 @@ def add_commands(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     start_devices(arguments)
+    import jax
+
     from fqi_jax import plots, study
+    from fqi_jax.status import explain
 
     episodes, successes, losses = arguments.episodes, arguments.successes, arguments.loss
     tag = zlib.crc32(repr((episodes, successes, losses, arguments.seeds)).encode())

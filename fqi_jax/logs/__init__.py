@@ -1,1 +1,10 @@
-"""From a table of past decisions to a policy, and to an estimate of its value."""
+"""From a table of past decisions to a policy, and to an estimate of its value.
+
+Messages put an argument in backticks, as `next_state` or `model='linear'`. The command line turns
+those into its flags.
+"""
+
+# These are here because `--help` needs them, and must not wait for JAX.
+MODELS = ("auto", "tabular", "linear", "fourier", "random-fourier", "mlp")
+LISTS = ("state", "next_state", "categorical")
+"""The roles that take several columns."""

@@ -85,7 +85,7 @@ def states(
     texts = dict(zip(columns, table.labels(columns), strict=True))
 
     def read(i: int, group: Sequence[Part]) -> Column:
-        hint = "; if the column holds labels, name it in --categorical" * (categorical[i] is None)
+        hint = "; if the column holds labels, name it in `categorical`" * (categorical[i] is None)
         if as_text[i]:
             labels = Labels.join([texts[column].take(rows) for column, rows in group])
             if categorical[i] or _are_categories(labels):

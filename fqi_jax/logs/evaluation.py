@@ -67,7 +67,7 @@ def evaluate_log(
     if seen := overlaps(log, policy.fingerprint):
         _warn(
             "THIS IS THE TRAINING LOG, or overlaps it. The estimate is optimistic and its interval "
-            "is not valid: evaluate on held-out episodes, or use `fit --folds`"
+            "is not valid: evaluate on held-out episodes, or cross-fit with `folds`"
         )
     draws = _draw(policy, log, resamples, np.random.default_rng(seed), progress)
     return _estimate(log, [draws], seen)

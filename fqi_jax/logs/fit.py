@@ -11,6 +11,7 @@ from fqi_jax._checks import Checks, float_dtype
 from fqi_jax.data import Transitions
 from fqi_jax.iteration import Result
 from fqi_jax.iteration.run import run
+from fqi_jax.logs import MODELS
 from fqi_jax.logs.encoding import Encoder, Standardiser, StateNumbers
 from fqi_jax.logs.fingerprint import fingerprint
 from fqi_jax.logs.log import Log
@@ -19,7 +20,6 @@ from fqi_jax.logs.readers import Labels
 from fqi_jax.models import MLP, Fourier, Linear, Model, RandomFourier, Tabular
 from fqi_jax.status import FitWarning, Status, explain
 
-MODELS = ("auto", "tabular", "linear", "fourier", "random-fourier", "mlp")
 MAX_CURVATURE = 2**28
 RANDOM_FEATURES = 512
 """With 256, the policy depends visibly on the draw of the features."""
@@ -44,7 +44,7 @@ def fit_log(
     Checks().number("discount", discount, 0, 1)
     name = _automatic(log) if model == "auto" else model
     if (min_count or pessimism) and name != "tabular":
-        raise ValueError(f"--min-count and --pessimism need a table, but the model is {name}")
+        raise ValueError(f"`min_count` and `pessimism` need a table, but the model is {name}")
     encoder: Encoder = StateNumbers.of(log) if name == "tabular" else Standardiser.of(log)
     actions = len(log.action.names)
     function_class = build_model(name, encoder, actions, min_count, pessimism)
@@ -93,7 +93,7 @@ def build_model(name: str, encoder: Encoder, actions: int, *caution: float) -> M
     if features <= 3**8 and actions * features**2 > MAX_CURVATURE:
         raise ValueError(
             f"{actions:,} actions times {features:,} features squared is over the limit of "
-            f"{MAX_CURVATURE:,}: use --model random-fourier"
+            f"{MAX_CURVATURE:,}: use `model='random-fourier'`"
         )
     as_it_is: Any = tuple(np.full(encoder.width, x, float_dtype()) for x in (0, 1))
     varying = sum(rule[-1] != np.inf for rule in encoder.columns)

@@ -66,7 +66,7 @@ def read_as(table: Table, roles: Roles, categorical: list[Any] | None = None) ->
     state, next_state = ([table.find(name) for name in x] for x in (roles.state, roles.next_state))
     forced = {table.find(name) for name in roles.categorical}
     if len(set(state)) < len(state) or not forced <= {*state, *next_state}:
-        raise ValueError("--state must not repeat a column, and --categorical must be among them")
+        raise ValueError("`state` must not repeat a column, and `categorical` must be among them")
     cost_column = table.find(roles.cost or roles.reward or "")
     wanted = ("action", "episode", "terminal", "truncated")
     at = {role: table.find(name) for role in wanted if (name := getattr(roles, role)) is not None}
@@ -97,7 +97,7 @@ def read_as(table: Table, roles: Roles, categorical: list[Any] | None = None) ->
     goes_on = acted[order] & ~time.terminal
     if goes_on.any() and not (next_state or in_sequence):
         where = f"{table.name}: {table.position(order[goes_on][0])}"
-        raise ValueError(f"{where} is not terminal, so --next-state, --episode or --step is needed")
+        raise ValueError(f"{where} is not terminal, so `next_state`, `episode` or `step` is needed")
     stranded = goes_on & time.last & (not next_state)
     used, goes_on = acted[order] & ~stranded, goes_on & ~stranded
     if not used.any():
@@ -106,7 +106,7 @@ def read_as(table: Table, roles: Roles, categorical: list[Any] | None = None) ->
         warnings.warn(
             f"{stranded.sum():,} of {acted.sum():,} decisions are left out for want of a next "
             "state, so episodes seem to end more often than they do, which biases values: add "
-            "--next-state, or close each timed-out episode with its final observation",
+            "`next_state`, or close each timed-out episode with its final observation",
             FitWarning,
             stacklevel=3,
         )

@@ -6,14 +6,14 @@ from typing import Any
 
 from fqi_jax._checks import check_count
 from fqi_jax._pytree import pytree, static
+from fqi_jax.logs import LISTS
 
 MAX_STATE_COLUMNS = 1000
-LISTS = ("state", "next_state", "categorical")
 
 
 @pytree
 class Roles:
-    """Column names, under the names of the flags of `fqi-jax fit`."""
+    """Column names, under the names of the arguments of `read_log`."""
 
     state: Sequence[str] = static(default=())
     action: str | None = static(default=None)
@@ -36,17 +36,17 @@ class Roles:
             elif name != "max_steps" and given is not None:
                 vars(self)[name] = str(given)
         if not self.state or self.action is None or (self.cost is None) == (self.reward is None):
-            raise ValueError("name the columns: --state, --action, and either --cost or --reward")
+            raise ValueError("name the columns: `state`, `action`, and either `cost` or `reward`")
         if len(self.state) > MAX_STATE_COLUMNS:
             raise ValueError(
                 f"{len(self.state):,} state columns; the limit is {MAX_STATE_COLUMNS:,}"
             )
         if self.next_state and len(self.next_state) != len(self.state):
-            raise ValueError("--next-state must name as many columns as --state, in the same order")
+            raise ValueError("`next_state` must name as many columns as `state`, in the same order")
         if self.max_steps is not None:
-            check_count("--max-steps", self.max_steps)
+            check_count("`max_steps`", self.max_steps)
             if self.episode is None:
-                raise ValueError("--max-steps needs --episode")
+                raise ValueError("`max_steps` needs `episode`")
 
     @property
     def sign(self) -> int:

@@ -29,7 +29,7 @@ def time_order(table: Table, roles: Roles, episode: np.ndarray, acted: np.ndarra
     order = np.lexsort((step, episode))
     gaps = np.where(np.diff(episode[order]) == 0, np.diff(step[order]), np.nan)
     repeated = np.isin(np.arange(len(step)), order[1:][gaps == 0])
-    hint = "in its episode" if roles.episode else "step: name the --episode column too"
+    hint = "in its episode" if roles.episode else "step: name the `episode` column too"
     table.require(column, repeated, f"is repeated {hint}")
     if not roles.next_state and 0 < (gaps > 1).sum() < (gaps == 1).sum():
         where = table.position(order[1:][gaps > 1][0])

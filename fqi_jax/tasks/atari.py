@@ -7,14 +7,15 @@ import numpy as np
 
 from fqi_jax._checks import Checks, check_count
 from fqi_jax.policy import Policy
+from fqi_jax.tasks import MAX_ATARI_STEPS
 
-STACK, SIDE, FRAME_SKIP, MAX_STEPS = 4, 84, 4, 27_000
+STACK, SIDE, FRAME_SKIP = 4, 84, 4
 
 
 class Emulator:
     """`envs` copies of a game. Observations are [envs, 84, 84, 4], oldest frame first."""
 
-    def __init__(self, game: str, envs: int = 1, max_steps: int = MAX_STEPS) -> None:
+    def __init__(self, game: str, envs: int = 1, max_steps: int = MAX_ATARI_STEPS) -> None:
         try:
             from ale_py import roms, vector_env
         except ModuleNotFoundError:
