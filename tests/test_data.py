@@ -46,6 +46,14 @@ def test_large_integers_are_kept_where_they_fit_or_do_not_matter():
         assert two_rows([0, 2**40], [0, 1]).obs[1] == 2**40
 
 
+def test_data_do_not_follow_later_changes_to_the_callers_arrays():
+    arrays = [np.zeros(4096, np.float32) for _ in range(16)]  # only aligned ones could be shared
+    for x in arrays:
+        data = fj.Transitions.from_arrays(x, x, x, x, x, 1)
+        x += 1
+        assert data.cost.max() == 0
+
+
 def drawn(key, weight, count):
     zeros = np.zeros(len(weight), np.int8)
     data = fj.Transitions.from_arrays(zeros, zeros, zeros, zeros, zeros, 1, weight=weight)
@@ -74,16 +82,16 @@ def test_light_rows_are_not_starved(key):
 
 
 def test_padding_adds_few_rows_and_leaves_few_sizes():
-    counts = np.arange(64, 8192)
+    counts = np.arange(2048, 2**15)
     sizes = np.array([padded_size(count) for count in counts])
     assert ((counts <= sizes) & (sizes < 1.125 * counts)).all()
-    assert len(set(sizes)) == 7 * 8 + 1
+    assert len(set(sizes)) == 4 * 8 + 1
 
 
 @pytest.mark.parametrize("model", [fj.Tabular(12), fj.Linear()])
 def test_padding_leaves_a_fit_as_it_is(key, model):
     data = fj.Transitions.from_arrays(**random_rows(rows=260), episode=np.arange(260) // 10)
-    assert len(data.padded().cost) == 288
+    assert len(data.padded().cost) == 512
     plain, padded = (
         fj.fqi_run(key, rows, model=model, discount=0.8, iterations=5).policy.q(np.arange(12))
         for rows in (data, data.padded())

@@ -6,13 +6,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fqi_jax._checks import Checks, as_array, check_shape, float_dtype, namespace
+from fqi_jax._checks import Checks, as_array, check_shape, float_dtype, is_traced, namespace
 
 
 def observations(name: str, obs: Any) -> Any:
     """Integers keep their type, since they may be table indices or compact pixels."""
     obs = as_array(name, obs)
     return as_array(name, obs, float_dtype()) if jnp.issubdtype(obs.dtype, jnp.floating) else obs
+
+
+def on_device(data: Any) -> Any:
+    """`jnp.asarray` would compile a small program for every new shape."""
+    if is_traced(data):
+        return jax.tree.map(jnp.asarray, data)
+    # A CPU would otherwise share the caller's memory, and see their later changes.
+    return jax.device_put(jax.tree.map(lambda x: np.array(x, order="C"), data))
 
 
 def zero_unless(keep: Any, array: Any) -> Any:
@@ -75,8 +83,8 @@ def standardiser(
     """Weighted mean and deviation of `obs` [N, D]. A constant column gets deviation 1."""
     low, high = (side.ravel() for side in obs_bounds)
     span = jnp.where(high > low, high - low, 1)
-    unit = (obs - low) / span  # squares of the raw values could overflow
+    unit = (obs - low[None]) / span[None]  # squares of the raw values could overflow
     share = (weight / weight.sum())[:, None]
     mean = (share * unit).sum(0)
-    deviation = jnp.sqrt((share * (unit - mean) ** 2).sum(0))
+    deviation = jnp.sqrt((share * (unit - mean[None]) ** 2).sum(0))
     return low + span * mean, jnp.where(deviation > 1e-6, span * deviation, span)

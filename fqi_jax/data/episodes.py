@@ -100,7 +100,7 @@ class Episodes:
         box = _fields.bounds(checks, obs_bounds, obs.shape[2:], (obs, visited))
         columns = {name: namespace(x).moveaxis(x, 0, -1) for name, x in columns.items()}
         data = cls(columns, box, checks.status, int(num_actions), obs.shape[2:])
-        return jax.tree.map(jnp.asarray, data)
+        return _fields.on_device(data)
 
     @property
     def columns(self) -> dict[str, jax.Array]:

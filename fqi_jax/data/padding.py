@@ -4,17 +4,18 @@ from typing import Any
 
 from fqi_jax._checks import namespace
 
-SMALLEST = 64
+LEAST_STRIDE = 256
+"""So few rows take far less time than a compilation does."""
 
 
 def padded_size(count: int) -> int:
-    """The next of eight sizes per doubling, which is under an eighth more.
+    """The next of eight sizes per doubling, which is under an eighth more, or under 256 more.
 
-    >>> [padded_size(count) for count in (3, 64, 961, 1024, 1025)]
-    [64, 64, 1024, 1024, 1152]
+    >>> [padded_size(count) for count in (3, 600, 961, 8192, 8193)]
+    [256, 768, 1024, 8192, 9216]
     """
-    stride = 2 ** max(0, int(count).bit_length() - 4)
-    return max(SMALLEST, -(-count // stride) * stride)
+    stride = max(LEAST_STRIDE, 2 ** int(count).bit_length() // 16)
+    return -(-count // stride) * stride
 
 
 def pad_rows(array: Any, mode: str = "edge") -> Any:

@@ -100,7 +100,7 @@ class Transitions:
             obs, action, cost, next_obs, terminal, box, checks.status, int(num_actions),
             weight, allowed, next_allowed, episode,
         )  # fmt: skip
-        return jax.tree.map(jnp.asarray, data)
+        return _fields.on_device(data)
 
     @property
     def obs_shape(self) -> tuple[int, ...]:
@@ -117,7 +117,7 @@ class Transitions:
     def padded(self) -> "Transitions":
         """With spare rows of weight 0, so that data sets of similar size compile only once.
 
-        There are eight sizes per doubling, from 64 up. A fit changes only by rounding.
+        It adds under an eighth, or under 256 rows. A fit changes only by rounding.
         """
         weight = np.ones(len(self.cost), self.cost.dtype) if self.weight is None else self.weight
         columns = jax.tree.map(pad_rows, self.columns()) | {"weight": pad_rows(weight, "constant")}

@@ -1,6 +1,7 @@
 """Fitted Q evaluation on a log, following the logged behaviour wherever the log has no support.
 
 `choice` [M] is the policy's action in each of the log's states, or -1 for one never logged.
+Rows and tables are padded, so that folds and resamples share their compiled programs.
 """
 
 from typing import Any
@@ -11,7 +12,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from fqi_jax._pytree import replace
-from fqi_jax.data import Transitions
+from fqi_jax.data import Transitions, pad_rows, padded_size
 from fqi_jax.iteration.run import run
 from fqi_jax.logs import fit
 from fqi_jax.logs.encoding import Standardiser, StateNumbers
@@ -66,9 +67,8 @@ class TableEstimator:
         rows = Transitions.from_arrays(
             state, 0 * state, cost, ahead, ahead == self.size, 1, weight=total
         )
-        result = run(
-            jax.random.key(0), rows, "log", model=Tabular(self.size), discount=self.discount
-        )
+        table = Tabular(padded_size(self.size))
+        result = run(jax.random.key(0), rows.padded(), "log", model=table, discount=self.discount)
         self.status = int(result.status)
         return np.asarray(result.policy.params, float)[self.obs, 0]
 
@@ -92,18 +92,18 @@ class FeatureEstimator:
         own = np.flatnonzero(np.isin(log.action.codes, self.head))
         again = np.arange(0 if self.supported.all() else len(log.cost))
         self.rows = rows = np.append(own, again)
-        self.follow = self.head[log.then[rows]].astype(np.int32)
+        self.follow = pad_rows(self.head[log.then[rows]].astype(np.int32))
         self.data = Transitions.from_arrays(
             self.obs[log.now[rows]], np.append(log.action.codes[own], 0 * again + actions),
             log.cost[rows], self.obs[log.then[rows]], log.terminal[rows], actions + 1,
             episode=np.append(log.episode[own], log.episode[again] + log.episodes),
-        )  # fmt: skip
+        ).padded()  # fmt: skip
 
     def _agreement(self, log: Log, choice: np.ndarray, actions: int) -> np.ndarray:
         """The chance [M] that the log does what the policy does, by logistic regression."""
         obs, own = self.obs[log.now], choice[log.now]
         agrees = log.action.codes == own
-        rows = Transitions.from_arrays(obs, own, agrees, obs, own >= 0, actions)
+        rows = Transitions.from_arrays(obs, own, agrees, obs, own >= 0, actions).padded()
         result = run(
             jax.random.key(0), rows, "log", iterations=1, value_range=(0, 1), ridge=0.03,
             **self.options,
@@ -113,7 +113,8 @@ class FeatureEstimator:
 
     def values(self, weight: np.ndarray) -> np.ndarray:
         """The value [M] of each state, from rows weighted by `weight` [N]."""
-        data = replace(self.data, weight=weight[self.rows].astype(self.data.cost.dtype))
+        weight = pad_rows(weight[self.rows], "constant").astype(self.data.cost.dtype)
+        data = replace(self.data, weight=weight)
         result = run(jax.random.key(0), data, "log", self.follow, **self.options)
         self.status = int(result.status)
         q = np.asarray(result.policy.q(self.obs), float)

@@ -88,7 +88,7 @@ def cross_fit(
     rng = np.random.default_rng(seed)
     fold_of, draws = rng.permutation(log.episodes)[log.episode] % folds, []
     for fold in range(folds):
-        policy = fit.fit_log(log.subset(fold_of != fold), seed=seed, **options)
+        policy = fit.fit_log(log.subset(fold_of != fold), seed=seed, padded=True, **options)
         draws.append(_draw(policy, log.subset(fold_of == fold), resamples, rng, progress))
     return _estimate(log, draws, False)
 

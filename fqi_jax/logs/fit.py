@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from fqi_jax._checks import Checks, float_dtype
-from fqi_jax.data import Transitions
+from fqi_jax._pytree import replace
+from fqi_jax.data import Transitions, padded_size
 from fqi_jax.iteration import Result
 from fqi_jax.iteration.run import run
 from fqi_jax.logs import MODELS
@@ -36,8 +37,12 @@ def fit_log(
     iterations: int | None = None,
     ridge: float = 1e-3,
     seed: int = 0,
+    padded: bool = False,
 ) -> TablePolicy:
-    """A stationary policy from `read_log`'s result. The options are those of `fqi-jax fit`."""
+    """A stationary policy from `read_log`'s result. The options are those of `fqi-jax fit`.
+
+    `padded` adds unused rows and states, so that logs of similar size share one compilation.
+    """
     check(log, seed)
     if model not in MODELS:
         raise ValueError(f"model must be one of {', '.join(MODELS)}, got {model!r}")
@@ -53,6 +58,10 @@ def fit_log(
         obs[log.now], log.action.codes, log.cost, obs[log.then], log.terminal, actions,
         episode=log.episode if discount == 1 else None,
     )  # fmt: skip
+    if padded:
+        data = data.padded()
+        if isinstance(function_class, Tabular):
+            function_class = replace(function_class, num_states=padded_size(function_class.states))
     result = run(
         jax.random.key(seed), data, loss, model=function_class, discount=discount, ridge=ridge,
         iterations=iterations,
