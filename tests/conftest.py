@@ -1,25 +1,32 @@
 import os
+import tempfile
 
 import jax
 import pytest
 
 # Several test processes share one accelerator.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-# The suite mostly compiles, and XLA's older CPU emitters do that in about half the time.
-# `XLA_FLAGS= make test` uses the default ones.
-os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 jax.config.update("jax_num_cpu_devices", 3)
+
+
+def set_for_every_process(name, value):
+    jax.config.update(name, value)
+    os.environ[name.upper()] = str(value)
+
+
+def pytest_configure(config):
+    set_for_every_process("jax_numpy_rank_promotion", "raise")
+    # The tests mostly compile. Workers and commands share this run's programs, and no older ones.
+    if not hasattr(config, "workerinput"):
+        cache = tempfile.TemporaryDirectory(prefix="fqi-jax-tests-")
+        config.add_cleanup(cache.cleanup)
+        set_for_every_process("jax_compilation_cache_dir", cache.name)
+        set_for_every_process("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @pytest.fixture
 def key():
     return jax.random.key(0)
-
-
-@pytest.fixture(autouse=True, scope="session")
-def private_cache(tmp_path_factory):
-    """The command line's compilation cache stays out of the user's own folder."""
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.getbasetemp().parent / "cache")
 
 
 @pytest.fixture

@@ -48,6 +48,7 @@ def everything(file):
         (25, [0, 1, 2, 3, 10, 11, 12, 13, 17, 18, 19]),  # full, and wrapped around
     ],
 )
+@pytest.mark.quick
 def test_usable_slots(tmp_path, add_count, slots):
     by_hand(tmp_path, add_count)
     assert np.flatnonzero(atari.open_replay(tmp_path)[0].valid).tolist() == slots

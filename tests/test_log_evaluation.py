@@ -90,6 +90,7 @@ def test_a_state_that_leaves_something_out_is_no_improvement():
     assert estimate.verdict == "no evidence of improvement"
 
 
+@pytest.mark.quick
 def test_the_commands_report_and_recognise_part_of_the_training_log(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     frame = pd.DataFrame(two_steps(0))

@@ -133,12 +133,14 @@ CLEAN = "s,a,c,done\n1,é,0.5,1\n2,y,1,1\n"
         CLEAN.replace("s,a", '"S","a"').replace("y", '"y"').replace("2,", "2.0,"),
     ],
 )
+@pytest.mark.quick
 def test_files_as_people_save_them(fit, act, content):
     assert fit(content, ONE_STEP)[0] == 0
     assert act("s|1|2")[0][1:] == [["1", "é", "0.5"], ["2", "y", "1"]]
 
 
 @pytest.mark.parametrize("name", ["log[1]*.csv.gz", "log.parquet", "log.jsonl"])
+@pytest.mark.quick
 def test_other_formats(fit, act, tmp_path, name):
     (tmp_path / "clean.csv").write_text(CLEAN)
     if name.endswith(".gz"):
@@ -190,6 +192,7 @@ def test_other_formats(fit, act, tmp_path, name):
     ],
     ids=lambda x: str(x)[:30],
 )
+@pytest.mark.quick
 def test_bad_input_is_named_and_the_old_policy_survives(fit, tmp_path, log, flags, words):
     (tmp_path / "policy").write_text("precious")
     code, out, err = fit(log, flags)
@@ -236,6 +239,7 @@ def test_messages_name_arguments_in_python_and_flags_in_a_shell(
         fj.fit_log(fj.read_log(frame, **roles | {"state": roles["state"].split(",")}), **options)
 
 
+@pytest.mark.quick
 def test_json_lines_may_be_wide_and_faults_name_their_line(fit):
     row = json.dumps({"s": "P", "a": "x", "c": 1, "done": 1} | {f"k{i}": i for i in range(250)})
     assert fit(row, ONE_STEP, "log.jsonl")[0] == 0
@@ -257,6 +261,7 @@ def test_the_summary_counts_in_the_singular(fit, command):
     assert "Used 1 row in 1 episode;" in out
 
 
+@pytest.mark.quick
 def test_python_rows_keep_their_names_and_types():
     frame = pd.DataFrame({"a": [False, True], "t": list("QP"), "s": list("PQ"), "c": 1, "end": 1})
     roles = {"state": pd.Index(["s", "t"]), "action": "a", "cost": "c", "terminal": "end"}
@@ -287,6 +292,7 @@ def test_python_rows_keep_their_names_and_types():
         pd.to_timedelta([10, 9], "D"),
     ],
 )
+@pytest.mark.quick
 def test_times_order_a_frame(step):
     frame = pd.DataFrame({"ep": 1, "t": step, "s": "P", "a": "x", "c": [2, 1]})
     log = fj.read_log(frame, state="s", action="a", cost="c", episode="ep", step="t")
@@ -335,6 +341,7 @@ def test_python_takes_frames_and_masks_and_a_new_process_agrees(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:minari")
+@pytest.mark.quick
 def test_a_minari_data_set(command, tmp_path, monkeypatch):
     minari = pytest.importorskip("minari")
     from gymnasium.spaces import Discrete

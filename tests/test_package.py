@@ -34,10 +34,22 @@ def test_the_examples_of_a_new_loss_and_model_fit():
     assert names["q"].tolist() == pytest.approx([0.2, 0.7], abs=0.05)
 
 
+@pytest.mark.quick
 def test_the_reference_covers_every_public_name():
     reference = (ROOT / "docs/api.md").read_text()
     assert [x for x in fj.__all__ if not re.search(f"`{x}\\b", reference)] == []
     assert all(getattr(fj, name) for name in fj.__all__)
+
+
+@pytest.mark.quick
+def test_the_simulators_a_feature_fit_and_a_plot_work_together(key, tmp_path):
+    data = fj.collect(key, fj.MountainCar(), episodes=20).transitions()
+    values = fj.fqi_run(key, data, iterations=2, discount=0.5).policy.q(data.obs[:1])
+    rows = [{"loss": "log", "episodes": 20, "successes": 0, "seed": 0, "cost": values.min().item()}]
+    assert 0 <= rows[0]["cost"] < 0.1
+    fj.plots.write(tmp_path / "cost.png", fj.study.cost_figure(rows))
+    assert (tmp_path / "cost.png").stat().st_size > 10_000
+    assert fj.atari.Emulator("asterix").num_actions == 9
 
 
 def test_lazy_names_are_listed_and_modules_are_attributes():

@@ -56,6 +56,7 @@ def test_a_model_with_code_is_passed_again(key, tmp_path, model):
     ],
 )
 @pytest.mark.parametrize("name", ["v1-policy.fqi", "v2-policy.fqi"])
+@pytest.mark.quick
 def test_a_bad_file_is_refused(tmp_path, name, damage, message):
     (tmp_path / "bad").write_bytes(damage((FIXTURES / name).read_bytes()))
     with pytest.raises(ValueError, match=message):
@@ -63,6 +64,7 @@ def test_a_bad_file_is_refused(tmp_path, name, damage, message):
 
 
 @pytest.mark.parametrize("name", ["v1-policy", "v1-table", "v1-features", "v1-mlp", "v2-policy"])
+@pytest.mark.quick
 def test_any_one_array_of_floats_relabelled_as_integers_is_refused(tmp_path, name):
     content = (FIXTURES / f"{name}.fqi").read_bytes()
     floats = list(re.finditer(b"F32", content))
@@ -141,6 +143,7 @@ def test_built_in_classes_have_distinct_names():
     assert [name for name in names if names.count(name) > 1] == []
 
 
+@pytest.mark.quick
 def test_files_of_every_format_version_open():
     """Each was fitted to one-step rows in which actions 0 and 1 cost 0.25 and 0.75."""
     for name in ("v1-policy", "v1-mlp", "v1-histogram", "v2-policy"):

@@ -115,6 +115,7 @@ def test_a_folder_outlives_moved_code_and_new_fields_but_not_new_values(tmp_path
         run(noise, Own())
 
 
+@pytest.mark.quick
 def test_summaries_match_scipy_and_differences_are_paired():
     rows = toy()
     summary = fj.summarise(rows, "x")[0]

@@ -25,7 +25,7 @@ def sides_on_random_mdps(inequality):
         keys = jax.random.split(key, 5)
         mdp = theory.random_mdp(keys[0], discount=jax.random.uniform(keys[1], maxval=0.95))
         scale = 10 ** jax.random.uniform(keys[2], minval=-3, maxval=1)
-        near = mdp.optimal_q() * jnp.exp(scale * jax.random.normal(keys[3], (8, 6, 3)))
+        near = mdp.optimal_q()[None] * jnp.exp(scale * jax.random.normal(keys[3], (8, 6, 3)))
         mu = jax.random.uniform(keys[4], (6, 3), minval=0.2)
         return inequality(mdp, near.clip(0, 1), mu / mu.sum())
 

@@ -111,10 +111,12 @@ class _TypedFile(_File):
         casts = {"JSON": "{}->>'$'", "DOUBLE": "nullif({}, 'nan')", "BIGINT": "{}"}
         casts["FLOAT"] = casts["DOUBLE"]
         cells = [
-            casts.get(kind, "{}::VARCHAR").format(f"#{i + 1}") + f" AS c{i}"
+            casts.get(kind, "{}::VARCHAR").format(f"raw{i}") + f" AS c{i}"
             for i, kind in enumerate(types)
         ]
-        self.scan(f"(SELECT {', '.join(cells)} FROM {reader})", columns)
+        # Columns are named first, as DuckDB 1 cannot take one by position inside `nullif`.
+        renamed = f"{reader} AS file({', '.join(f'raw{i}' for i in range(len(types)))})"
+        self.scan(f"(SELECT {', '.join(cells)} FROM {renamed})", columns)
 
 
 class _JsonLines(_TypedFile):
