@@ -21,11 +21,12 @@ versions: .venv/installed-dev
 	$(call quick_tests,highest,>=3.12)
 
 # uv looks for a Python on PATH, where pyenv shows only those in PYENV_VERSION.
+# It installs no bytecode, so the first import must be allowed to write it.
 define quick_tests
 	PYENV_VERSION=$$(pyenv versions --bare 2>/dev/null | paste -sd: -) \
 		$(BIN)/uv venv --quiet --clear --no-project --python '$(2)' .venv/$(1)
 	$(BIN)/uv pip install --quiet --python .venv/$(1) --resolution $(1) --editable '.[dev]'
-	.venv/$(1)/bin/pytest -n 2 --dist worksteal -m quick
+	PYTHONDONTWRITEBYTECODE= .venv/$(1)/bin/pytest -n 2 --dist worksteal -m quick
 endef
 
 $(BIN)/python:

@@ -4,6 +4,9 @@ This package imports JAX only inside functions, so that `--help` and a mistyped 
 """
 
 import argparse
+import atexit
+import gc
+import importlib
 import re
 import sys
 import warnings
@@ -30,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"fqi-jax: {kind}: {text}", file=sys.stderr)
 
     try:
+        if argv is None:  # the process is ours
+            _import_jax_quickly()
         keep_compiled_programs()
         with warnings.catch_warnings():
             warnings.simplefilter("always", fqi_jax.FitWarning)
@@ -43,6 +48,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _import_jax_quickly() -> None:
+    """The import makes many lasting objects. Spare the garbage collector from searching them."""
+    gc.disable()
+    importlib.import_module("jax")
+    gc.freeze()
+    gc.enable()
+    atexit.register(gc.freeze)
 
 
 def _with_flags(message: str, parsers: Iterable[argparse.ArgumentParser]) -> str:

@@ -16,7 +16,7 @@ def keep_compiled_programs() -> None:
         folder = platformdirs.user_cache_path("fqi-jax")
         trim(folder, MAX_BYTES)
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
 
 
 def trim(folder: Path, limit: int) -> None:
