@@ -44,9 +44,14 @@ def clinicians_log(seed: int, patients: int = 10_000) -> dict[str, np.ndarray]:
 
 
 def exact_survival(policy: Any) -> float:
-    states = np.arange(PATIENT_STATES)
     with warnings.catch_warnings(action="ignore", category=fj.FitWarning):  # of unseen states
-        moves = simulator()["tx_mat"][states, policy.act(states)]
+        return survival_under(policy.act(np.arange(PATIENT_STATES)))
+
+
+def survival_under(doses: np.ndarray) -> float:
+    """The exact chance of surviving, given one dose for each state of a patient."""
+    states = np.arange(PATIENT_STATES)
+    moves = simulator()["tx_mat"][states, doses]
     chance = np.linalg.solve(np.eye(len(states)) - moves[:, states], moves[:, SURVIVAL])
     return float(simulator()["d_0"][states] @ chance)
 

@@ -1,0 +1,88 @@
+"""Score the default fit beside LightGBM, and time both on one core.
+
+Each run is kept under results/tables/METHOD/, so the command resumes, and copies of it under
+`taskset` share the work. After changing a method, delete its folder. The flags narrow the runs;
+the table of results and the figure are written once all runs are there.
+"""
+
+import argparse
+import functools
+import itertools
+import os
+import sys
+import traceback
+from pathlib import Path
+
+import jax
+
+from experiments._common import publish, workspace
+from experiments.tables import figure, report, store
+from experiments.tables.runs import LOGS_ON_DISK, PARTS, Run, every_run, perform
+
+
+def parse(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m experiments.tables", description=__doc__)
+    parser.add_argument("--part", nargs="+", choices=PARTS)
+    for field, kind in (("rows", int), ("problem", str), ("method", str), ("seed", int)):
+        choices = dict.fromkeys(getattr(run, field) for run in every_run())
+        parser.add_argument(f"--{field}", nargs="+", type=kind, choices=choices)
+    parser.add_argument("--data", type=Path, metavar="FOLDER", help="holds cartpole/ and acrobot/")
+    parser.add_argument("--show", action="store_true", help="run nothing: report what is there")
+    args = parser.parse_args(argv)
+    if args.data and not all((args.data / name).is_dir() for name in LOGS_ON_DISK):
+        parser.error(f"{args.data} must hold the folders cartpole and acrobot")
+    if not any(is_selected(run, args) for run in every_run()):
+        parser.error("no run has all of these flags")
+    return args
+
+
+def is_selected(run: Run, args: argparse.Namespace) -> bool:
+    wanted = (getattr(args, field) for field in Run._fields)
+    return all(values is None or value in values for value, values in zip(run, wanted, strict=True))
+
+
+def prepare_timing() -> None:
+    """One core, and no work in the background to be mistaken for compilation."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    jax.config.update("jax_platforms", "cpu")
+
+
+def work(folder: Path, runs: list[Run], data: Path | None) -> int:
+    """Returns how many runs failed. One failure does not hold up the others."""
+    failures = 0
+    for _, alike in itertools.groupby(runs, lambda run: (run.rows, run.problem)):
+        for run in alike:
+            name = f"{run.method} on {run.problem}, {run.rows or 'all'} rows, seed {run.seed}"
+            try:
+                result = store.fill(folder, run, functools.partial(perform, run, data))
+            except Exception:
+                print(f"{name} failed:\n{traceback.format_exc()}", file=sys.stderr, flush=True)
+                failures += 1
+                continue
+            if result:
+                print(f"{name}: {result['value']:.3f} in {result['seconds']:.1f} s", flush=True)
+        jax.clear_caches()  # programs compiled for one problem only take up memory in the next
+    return failures
+
+
+def main(argv: list[str] | None = None) -> int:
+    args, folder = parse(argv), workspace("tables")
+    prepare_timing()
+    possible = [run for run in every_run() if args.data or run.problem not in LOGS_ON_DISK]
+    chosen = [run for run in possible if is_selected(run, args)]
+    failures = 0 if args.show else work(folder, chosen, args.data)
+    print(report.text(store.read(folder, [run for run in every_run() if is_selected(run, args)])))
+    if not args.data:
+        print("\nWithout --data, CartPole and Acrobot are not run.")
+    if missing := len(possible) - len(store.read(folder, possible)):
+        print(f"\n{missing} of all {len(possible)} runs are missing, so nothing is published.")
+    else:
+        rows = store.read(folder, every_run())
+        publish("tables", rows, figure.draw(rows))
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
