@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from fqi_jax.algorithms.dqn import dqn_run as dqn_run, dqn_start as dqn_start
     from fqi_jax.algorithms.fqe import fqe_run as fqe_run
     from fqi_jax.algorithms.fqi import fqi_run as fqi_run
+    from fqi_jax.algorithms.learner import Learner as Learner
     from fqi_jax.algorithms.online import collect_replay as collect_replay
+    from fqi_jax.algorithms.problem import Result as Result
     from fqi_jax.data import Episodes as Episodes, Transitions as Transitions
-    from fqi_jax.iteration import Info as Info, Result as Result
-    from fqi_jax.iteration.minibatch import Learner as Learner
     from fqi_jax.logs.evaluation import (
         Estimate as Estimate,
         cross_fit as cross_fit,
@@ -37,22 +37,27 @@ if TYPE_CHECKING:
         SquaredLoss as SquaredLoss,
     )
     from fqi_jax.models import (
-        MLP as MLP,
         FeatureModel as FeatureModel,
         Features as Features,
         FiniteClass as FiniteClass,
+        Fit as Fit,
+        Fitter as Fitter,
         Fourier as Fourier,
         Linear as Linear,
-        MinAtarCNN as MinAtarCNN,
         Model as Model,
+        RandomFourier as RandomFourier,
+        Regression as Regression,
+        Tabular as Tabular,
+    )
+    from fqi_jax.models.neural import (
+        MLP as MLP,
+        MinAtarCNN as MinAtarCNN,
         NatureCNN as NatureCNN,
         Neural as Neural,
-        RandomFourier as RandomFourier,
-        Tabular as Tabular,
     )
     from fqi_jax.policy import Policy as Policy
     from fqi_jax.solvers import BFGS as BFGS, LBFGS as LBFGS, Adam as Adam, RMSProp as RMSProp
-    from fqi_jax.status import FitWarning as FitWarning, Status as Status
+    from fqi_jax.status import FitWarning as FitWarning, Info as Info, Status as Status
     from fqi_jax.storage import (
         load as load,
         load_checkpoint as load_checkpoint,

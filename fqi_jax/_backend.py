@@ -1,17 +1,31 @@
 """The choices that differ between a CPU and an accelerator, and reductions across devices."""
 
+import contextlib
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from fqi_jax._pytree import pytree, static
 
+T = TypeVar("T")
+
+Params: TypeAlias = Any
+"""A model's fitted arrays, in any nest that JAX can flatten."""
+
 
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    device = jax.config.values["jax_default_device"] or jax.default_backend()
+    return getattr(device, "platform", device) == "cpu"
+
+
+def running_on(devices: Sequence[jax.Device] | None) -> contextlib.AbstractContextManager[Any]:
+    """Trace for the kind of `devices`, which need not be the default one."""
+    if devices is None or (devices[0].platform == "cpu") == on_cpu():
+        return contextlib.nullcontext()
+    return jax.default_device(devices[0].platform)
 
 
 def chunk_rows(row_size: int) -> int:
@@ -26,7 +40,7 @@ def least(x: jax.Array) -> jax.Array:
     return functools.reduce(jnp.minimum, [x[..., i] for i in range(x.shape[-1])])
 
 
-def unfused(compute: Callable[[], Any], non_negative: jax.Array) -> Any:
+def unfused(compute: Callable[[], T], non_negative: jax.Array) -> T:
     """`compute()`, written to memory before anything uses it.
 
     On a CPU, XLA drops optimisation barriers before it fuses, and does not vectorise a fusion
@@ -38,7 +52,17 @@ def unfused(compute: Callable[[], Any], non_negative: jax.Array) -> Any:
     return jax.lax.cond(non_negative >= 0, compute, lambda: jax.tree.map(jnp.zeros_like, shapes))
 
 
-def lanes_in_turn(function: Callable[..., Any]) -> Callable[..., Any]:
+def when(needed: jax.Array, compute: Callable[[], T], otherwise: T) -> T:
+    """`compute()` if it is `needed`. Under vmap, a `cond` would run it though no lane needs it."""
+    if on_cpu():
+        return jax.lax.cond(needed, compute, lambda: otherwise)
+    once = jax.lax.while_loop(
+        lambda carry: carry[0], lambda _: (jnp.bool_(False), compute()), (needed, otherwise)
+    )
+    return once[1]
+
+
+def lanes_in_turn(function: Callable[..., T]) -> Callable[..., T]:
     """On a CPU, make vmap loop over its lanes: in lockstep, each waits for the slowest."""
     return jax.custom_batching.sequential_vmap(function) if on_cpu() else function
 
@@ -70,14 +94,31 @@ def map_chunks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     return jax.lax.fori_loop(0, chunks, fill, empty)
 
 
+def sum_over_chunks(function: Callable[[Any], T], chunks: Any) -> T:
+    """Sum `function` over the leading axis of `chunks`, holding one chunk's work at a time."""
+    if len(jax.tree.leaves(chunks)[0]) == 1:
+        return function(jax.tree.map(lambda x: x[0], chunks))
+    shapes = jax.eval_shape(lambda: function(jax.tree.map(lambda x: x[0], chunks)))
+    zeros = jax.tree.map(jnp.zeros_like, shapes)
+    return jax.lax.scan(lambda total, x: (tree_add(total, function(x)), None), zeros, chunks)[0]
+
+
+def tree_add(first: T, second: T) -> T:
+    return jax.tree.map(jnp.add, first, second)
+
+
+def tree_where(condition: jax.Array, chosen: T, otherwise: T) -> T:
+    return jax.tree.map(functools.partial(jnp.where, condition), chosen, otherwise)
+
+
 @pytree
 class Shards:
     """Combines partial results when the rows are split over the mesh axis `axis`."""
 
     axis: str | None = static(default=None)
 
-    def sum(self, tree: Any) -> Any:
+    def sum(self, tree: T) -> T:
         return tree if self.axis is None else jax.lax.psum(tree, self.axis)
 
-    def max(self, tree: Any) -> Any:
+    def max(self, tree: T) -> T:
         return tree if self.axis is None else jax.lax.pmax(tree, self.axis)

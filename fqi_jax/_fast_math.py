@@ -1,6 +1,7 @@
-"""Polynomials for two functions on the hot path, exact to about rounding.
+"""The functions on the hot path, exact to about rounding.
 
-On a CPU they are several times faster than XLA's own, which call the C library number by number.
+On a CPU these polynomials are several times faster than XLA's own functions, which call the C
+library number by number.
 """
 
 import math
@@ -10,6 +11,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from fqi_jax._backend import on_cpu
 
 
 def _interpolant(function: Callable[[Any], Any], degree: int, end: float) -> list[Any]:
@@ -32,13 +35,38 @@ _ATANH_SERIES = [1 / (2 * k + 1) for k in range(16)]
 
 def cos_turns(turns: jax.Array) -> jax.Array:
     """cos(2 pi turns)."""
-    coefficients = _COSINE if turns.dtype == jnp.float32 else _COSINE_SERIES
-    return _horner(coefficients, (turns - jnp.rint(turns)) ** 2)
+    turns -= jnp.rint(turns)
+    if not on_cpu():
+        return jnp.cos(2 * jnp.pi * turns)
+    return _horner(_COSINE if turns.dtype == jnp.float32 else _COSINE_SERIES, turns**2)
 
 
 def surprise_of_complement(p: jax.Array) -> jax.Array:
     """-log(1 - p), for p in [0, 1/2]."""
+    if not on_cpu():
+        return -jnp.log1p(-p)
     if p.dtype == jnp.float32:
         return p * _horner(_LOGARITHM, p)
     ratio = p / (2 - p)
     return 2 * ratio * _horner(_ATANH_SERIES, ratio**2)
+
+
+def _tail(z: jax.Array) -> jax.Array:
+    """sigmoid(-|z|). The functions below share it between z and -z, so one exp serves them all."""
+    return 1 / (1 + jnp.exp(jnp.abs(z)))
+
+
+@jax.custom_jvp
+def sigmoid(z: jax.Array) -> jax.Array:
+    tail = _tail(z)
+    return jnp.where(z > 0, 1 - tail, tail)
+
+
+@jax.custom_jvp
+def softplus(z: jax.Array) -> jax.Array:
+    """log(1 + exp(z))."""
+    return jnp.maximum(z, 0) + surprise_of_complement(_tail(z))
+
+
+sigmoid.defjvps(lambda change, _, z: change * (_tail(z) * (1 - _tail(z))))
+softplus.defjvps(lambda change, _, z: change * sigmoid(z))

@@ -1,15 +1,23 @@
 """The greedy policy of a fitted action-value function."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
 
-from fqi_jax._backend import chunk_rows, map_chunks
-from fqi_jax._checks import Checks, as_array
+from fqi_jax._backend import Params, chunk_rows, map_chunks
+from fqi_jax._checks import Checks, as_array, is_traced, namespace
 from fqi_jax._pytree import pytree, replace, static
 from fqi_jax.losses import Loss
-from fqi_jax.models import Model, TableModel
+from fqi_jax.models import Model
+
+MAX_BATCH = 2**16
+
+Numbers = ArrayLike | Sequence[object]
 
 
 @pytree
@@ -19,7 +27,7 @@ class Policy:
     With a `horizon`, the three array fields have a leading axis of steps.
     """
 
-    params: Any
+    params: Params
     permitted: jax.Array  # [A], or [S, A] for a table
     logged: jax.Array  # [A], how often each action was logged
     model: Model
@@ -31,42 +39,71 @@ class Policy:
     def num_actions(self) -> int:
         return self.logged.shape[-1]
 
-    def q(self, obs: Any, step: Any = None, allowed: Any = None) -> jax.Array:
+    @property
+    def by_state(self) -> bool:
+        """Whether a stationary policy knows state by state which actions it may choose."""
+        return self.permitted.ndim == 2
+
+    def q(
+        self, obs: Numbers, step: Numbers | None = None, allowed: Numbers | None = None
+    ) -> jax.Array:
         """Predicted costs [..., A]; infinite for actions that are untried or not `allowed`."""
         return self.decide(obs, step, allowed)[0]
 
-    def act(self, obs: Any, step: Any = None, allowed: Any = None) -> jax.Array:
+    def act(
+        self, obs: Numbers, step: Numbers | None = None, allowed: Numbers | None = None
+    ) -> jax.Array:
         """The best action [...]. Where none is supported, the most logged `allowed` one."""
         return self.decide(obs, step, allowed)[1]
 
     def decide(
-        self, obs: Any, step: Any = None, allowed: Any = None
+        self, obs: Numbers, step: Numbers | None = None, allowed: Numbers | None = None
     ) -> tuple[jax.Array, jax.Array]:
         """`q` and `act` in one pass."""
-        return _decide(self, *self._checked(obs, step, allowed))
+        batch, columns = self._as_rows(*self._checked(obs, step, allowed))
+        if 0 in batch:
+            return jnp.zeros((*batch, self.num_actions)), jnp.zeros(batch, jnp.int32)
+        decide = _decide if is_traced(self, columns) else _decide_padded
+        q, action = decide(self, *columns)
+        results = q.reshape(*batch, self.num_actions), action.reshape(batch)
+        return results if is_traced(results) else jax.device_put(results)
 
-    def at_step(self, step: Any) -> "Policy":
+    def at_step(self, step: ArrayLike | None) -> "Policy":
         """The stationary policy that a finite-horizon one follows at `step`."""
         if self.horizon is None:
             return self
         fields = {"params": self.params, "permitted": self.permitted, "logged": self.logged}
         return replace(self, horizon=None, **jax.tree.map(lambda x: x[step], fields))
 
-    def outputs(self, obs: jax.Array, allowed: Any = None) -> tuple[jax.Array, jax.Array]:
-        """A stationary policy's model outputs [N, A, W], and its candidate actions [N or 1, A]."""
-        by_state = self.permitted.ndim == 2
-        candidates = self.permitted[obs] if by_state else self.permitted[None]
-        if allowed is not None:
-            candidates &= allowed
-        return self.model.apply(self.params, obs), candidates
+    def outputs(
+        self, obs: jax.Array, allowed: jax.Array | None = None
+    ) -> tuple[jax.Array, jax.Array]:
+        """A stationary policy's model outputs [N, A, W], and its `candidates`."""
+        return self.model.apply(self.params, obs), self.candidates(obs, allowed)
+
+    def candidates(self, obs: jax.Array, allowed: jax.Array | None = None) -> jax.Array:
+        """The actions [N or 1, A] that a stationary policy may choose."""
+        candidates = self.permitted[obs] if self.by_state else self.permitted[None]
+        return candidates if allowed is None else candidates & jnp.atleast_2d(allowed)
+
+    def _as_rows(self, obs: Any, step: Any, allowed: Any) -> tuple[tuple[int, ...], tuple]:
+        """The shape of the batch, and the arguments with one axis of rows."""
+        xp, batch = namespace(obs, step, allowed), obs.shape[: obs.ndim - len(self.obs_shape)]
+        batch = np.broadcast_shapes(batch, () if step is None else step.shape)
+
+        def rows(array: Any, *shape: int) -> jax.Array:
+            return xp.broadcast_to(array, (*batch, *shape)).reshape(math.prod(batch), *shape)
+
+        steps = rows(step) if step is not None and step.ndim else step
+        masks = rows(True if allowed is None else allowed, self.num_actions)
+        return batch, (rows(obs, *self.obs_shape), steps, masks)
 
     def _checked(self, obs: Any, step: Any, allowed: Any) -> tuple[Any, Any, Any]:
         obs, checks = as_array("obs", obs), Checks()
         if obs.shape[max(0, obs.ndim - len(self.obs_shape)) :] != self.obs_shape:
             raise ValueError(f"obs must end in shape {self.obs_shape}, got {obs.shape}")
         checks.finite("obs", obs)
-        if isinstance(self.model, TableModel):
-            obs = checks.indices("obs", obs, 0, self.model.states - 1)
+        obs = self.model.checked_obs(checks, obs)
         if self.horizon is None:
             step = None
         elif step is None:
@@ -81,25 +118,35 @@ class Policy:
         return obs, step, allowed
 
 
+def _decide_padded(
+    policy: Policy, obs: np.ndarray, step: np.ndarray | None, allowed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`_decide` on batches of a few sizes, as each new size is compiled anew."""
+    cheap = min(256, 2**18 // policy.model.row_size(policy.params))  # rows that take no time
+    size = min(MAX_BATCH, 1 << (max(len(obs), cheap) - 1).bit_length())
+    parts = []
+    for start in range(0, len(obs), size):
+        rows = np.arange(start, start + size).clip(max=len(obs) - 1)
+        steps = step[rows] if step is not None and step.ndim else step
+        parts.append(_decide(policy, obs[rows], steps, allowed[rows]))
+    xp = namespace(parts)  # inside a caller's jit, even constants give traced results
+    q, action = (xp.concatenate(column)[: len(obs)] for column in zip(*parts, strict=True))
+    return q, action
+
+
 @jax.jit
 @jax.default_matmul_precision("highest")  # as in the fit
-def _decide(policy: Policy, obs: jax.Array, step: Any, allowed: Any) -> tuple[jax.Array, jax.Array]:
-    batch, actions = obs.shape[: obs.ndim - len(policy.obs_shape)], policy.num_actions
-    batch = jnp.broadcast_shapes(batch, jnp.shape(0 if step is None else step))
-    if 0 in batch:
-        return jnp.zeros((*batch, actions)), jnp.zeros(batch, jnp.int32)
-    obs = jnp.broadcast_to(obs, (*batch, *policy.obs_shape)).reshape(-1, *policy.obs_shape)
-    allowed = jnp.broadcast_to(True if allowed is None else allowed, (*batch, actions))
-    allowed = allowed.reshape(-1, actions)
+def _decide(
+    policy: Policy, obs: jax.Array, step: jax.Array | None, allowed: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     if step is None or step.ndim == 0:
         current = policy.at_step(step)
         size = chunk_rows(current.model.row_size(current.params))
-        q, action = map_chunks(lambda rows: _greedy(current, *rows), (obs, allowed), size)
-    else:
-        q, action = jax.vmap(lambda t, *row: _greedy(policy.at_step(t), *row))(
-            jnp.broadcast_to(step, batch).ravel(), obs[:, None], allowed[:, None]
-        )
-    return q.reshape(*batch, actions), action.reshape(batch)
+        return map_chunks(lambda rows: _greedy(current, *rows), (obs, allowed), size)
+    q, action = jax.vmap(lambda t, *row: _greedy(policy.at_step(t), *row))(
+        step, obs[:, None], allowed[:, None]
+    )
+    return q[:, 0], action[:, 0]
 
 
 def _greedy(policy: Policy, obs: jax.Array, allowed: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -2,11 +2,12 @@
 
 import enum
 import warnings
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 
 class Status(enum.IntFlag):
@@ -24,6 +25,33 @@ class Status(enum.IntFlag):
     UNSUPPORTED = 256
 
 
+class Info(NamedTuple):
+    """One entry per step or iteration. Entries from `count` on are padding, and zero."""
+
+    loss: jax.Array
+    evaluations: jax.Array  # of the loss and its gradient
+    status: jax.Array
+    clipped: jax.Array  # share of the targets, by weight
+    count: jax.Array  # type: ignore[assignment]
+
+    @classmethod
+    def empty(cls, size: int) -> "Info":
+        real, whole = jnp.zeros(size, jnp.result_type(float)), jnp.zeros(size, jnp.int32)
+        return cls(real, whole, whole, real, jnp.int32(0))
+
+    @property
+    def last_status(self) -> jax.Array:
+        return self.status[self.count - 1]
+
+    def appended(self, entry: "Info") -> "Info":
+        columns = (x.at[self.count].set(new) for x, new in zip(self[:-1], entry[:-1], strict=True))
+        return Info._make((*columns, self.count + 1))
+
+    def flagged(self, status: jax.Array) -> "Info":
+        """With `status` added to the last entry's."""
+        return self._replace(status=self.status.at[self.count - 1].set(self.last_status | status))
+
+
 class FitWarning(UserWarning):
     """A run finished, but its status casts doubt on the result."""
 
@@ -33,15 +61,16 @@ WARNINGS = {
     Status.NON_FINITE: "the loss or its gradient was not finite",
     Status.BAD_INPUT: "an input that could not be checked in advance is invalid",
     Status.SEARCH_EXHAUSTED: "the search for the requested successes used up its `budget`",
-    Status.NOT_CONVERGED: "the values were still changing at `max_iterations`",
+    Status.NOT_CONVERGED: "the values were not within `tolerance` when `max_iterations`, or the "
+    "limits of rounding, stopped the fit",
     Status.OSCILLATING: "the values oscillate instead of converging",
     Status.MOSTLY_CLIPPED: "most targets were clipped to `value_range`; widen it",
     Status.UNSUPPORTED: "a next state has no logged, allowed action to back up from, "
-    "and was given no further cost",
+    "and was valued as the worst that the data allow",
 }
 
 
-def flag(condition: Any, status: Status) -> jax.Array:
+def flag(condition: ArrayLike, status: Status) -> jax.Array:
     return jnp.where(condition, jnp.int32(status), jnp.int32(Status.OK))
 
 

@@ -173,7 +173,7 @@ def test_the_default_model_of_wide_rows_is_accurate_cached_or_not(key, monkeypat
     cached = fj.fqi_run(key, data.take(slice(1900))).policy
     assert isinstance(cached.model, fj.RandomFourier)
     assert np.abs(cached.q(obs[1900:])[:, 0] - cost[1900:]).mean() < 0.01
-    monkeypatch.setattr("fqi_jax.regression.linear.CACHED_FEATURES", 0)
+    monkeypatch.setattr("fqi_jax.models.linear.fitter.CACHED_FEATURES", 0)
     recomputed = fj.fqi_run(key, data.take(slice(1900)), max_iterations=9).policy  # traced anew
     np.testing.assert_allclose(recomputed.q(obs), cached.q(obs), atol=2e-3)
 

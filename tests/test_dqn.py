@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fqi_jax as fj
-from fqi_jax.models.convolutional import convolve
+from fqi_jax.models.neural import convolve
 
 STATES, DISCOUNT = 4, 0.9
 SMALL = fj.MLP((32, 32))

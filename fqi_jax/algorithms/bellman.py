@@ -1,31 +1,35 @@
 """Bellman targets: the first half of every algorithm here."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import chex
 import jax
 import jax.numpy as jnp
 
-from fqi_jax._backend import chunk_rows, map_chunks
+from fqi_jax._backend import Shards, chunk_rows, map_chunks
 from fqi_jax.data import Transitions
-from fqi_jax.losses import Loss
-from fqi_jax.models import TableModel
+from fqi_jax.losses import Loss, Targets
 from fqi_jax.policy import Policy
 
-
-class Targets(NamedTuple):
-    target: jax.Array  # [N, W], in the form that the loss regresses on
-    value: jax.Array  # [N], the target as a cost
-    clipped: jax.Array  # [N]
-    unsupported: jax.Array  # [N], true where the next state offered nothing to back up
+TIE_BREAK = 1.001
+"""Makes a dead end worse than the worst that the log has, and not merely as bad."""
 
 
 def bellman_target(loss: Loss, cost: jax.Array, discount: jax.Array, ahead: jax.Array) -> Targets:
     """Targets for `cost + discount * ahead`, where `ahead` [..., W] is the next state's forecast.
 
     `discount` is 0 in terminal rows.
+
+    >>> from fqi_jax import LogLoss
+    >>> cost, discount, ahead = jnp.array([1.0]), jnp.array([0.5]), jnp.array([[4.0]])
+    >>> targets = bellman_target(LogLoss(value_range=(0, 8)), cost, discount, ahead)
+    >>> targets.value.tolist(), targets.target.tolist()
+    ([3.0], [[0.375]])
     """
     chex.assert_equal_shape([cost, discount, ahead[..., 0]])
+    if loss.value_range is None and (loss.clips or loss.saturates):
+        name = type(loss).__name__
+        raise ValueError(f"loss has no range to scale by: pass {name}(value_range=(low, high))")
     value = cost + discount * loss.mean(ahead)
     clipped = none = jnp.zeros_like(value, bool)
     if loss.clips:
@@ -36,48 +40,103 @@ def bellman_target(loss: Loss, cost: jax.Array, discount: jax.Array, ahead: jax.
     return Targets(loss.target(cost, discount, ahead), value, clipped, none)
 
 
-def backup(
-    policy: Policy,
-    rows: Transitions,
-    discount: jax.Array,
-    *,
-    follow: jax.Array | None = None,
-    judge: Policy | None = None,
-) -> Targets:
-    """Targets for `rows`, with `policy` valuing the next states.
+class Ahead(NamedTuple):
+    """What the next states are worth."""
 
-    The next action is the best one; or the one that `judge` prefers (double Q); or is given by
-    `follow`, as actions [N] or probabilities [N, A] (fitted Q evaluation).
-    """
-
-    def look_ahead(next_rows: Any) -> tuple[jax.Array, jax.Array]:
-        return _next_forecast(policy, judge, *next_rows)
-
-    model = policy.model
-    if isinstance(model, TableModel) and rows.next_allowed is None and follow is None:
-        per_state = look_ahead((jnp.arange(model.states), None, None))
-        ahead, supported = jax.tree.map(lambda x: x[rows.next_obs], per_state)
-    else:
-        size = chunk_rows(model.row_size(policy.params))
-        ahead, supported = map_chunks(look_ahead, (rows.next_obs, rows.next_allowed, follow), size)
-    discount = jnp.where(rows.terminal, 0, discount)
-    targets = bellman_target(policy.link, rows.cost, jnp.where(supported > 0, discount, 0), ahead)
-    return targets._replace(unsupported=(supported < 1 - 1e-4) & (discount > 0))
+    forecast: jax.Array  # [N, W]
+    supported: jax.Array  # [N], the share of the next action that the data have
 
 
-def _next_forecast(
-    policy: Policy, judge: Policy | None, obs: jax.Array, allowed: Any, follow: Any
-) -> tuple[jax.Array, jax.Array]:
-    """The forecast [N, W], and the share [N] of the next action that the data support."""
-    link = policy.link
-    outputs, candidates = policy.outputs(obs, allowed)
+def look_ahead(
+    link: Loss, outputs: jax.Array, candidates: jax.Array,
+    follow: jax.Array | None, opinion: jax.Array | None,
+) -> Ahead:  # fmt: skip
+    """From `outputs` [N, A, W], the best candidate's forecast, or that of the action to `follow`."""
     if follow is None:
-        opinion = None if judge is None else judge.outputs(obs)[0]
-        supported = jnp.broadcast_to(candidates.any(-1), len(obs)).astype(outputs.dtype)
-        return link.forecast(link.best(outputs, candidates, opinion)), supported
+        supported = jnp.broadcast_to(candidates.any(-1), len(outputs)).astype(outputs.dtype)
+        return Ahead(link.forecast(link.best(outputs, candidates, opinion)), supported)
     if follow.ndim == 1:
-        follow = jax.nn.one_hot(follow, policy.num_actions, dtype=outputs.dtype)
+        follow = jax.nn.one_hot(follow, outputs.shape[1], dtype=outputs.dtype)
     share = jnp.where(candidates, follow, 0)
     supported = share.sum(-1)
     share /= jnp.where(supported > 0, supported, 1)[:, None]
-    return (share[..., None] * link.forecast(outputs)).sum(-2), supported
+    return Ahead((share[..., None] * link.forecast(outputs)).sum(-2), supported)
+
+
+class Bellman(NamedTuple):
+    """The Bellman operator on some rows."""
+
+    rows: Transitions
+    link: Loss
+    discount: jax.Array
+    follow: jax.Array | None = None  # the next action [N] or its probabilities [N, A]
+    actions: jax.Array | None = None  # [A], those that may enter the minimum
+    dead_end: jax.Array | None = None  # the value of a next state with no action to back up
+
+    def backup(self, policy: Policy, judge: Policy | None = None) -> Targets:
+        """The targets, with `policy` valuing the next states. `judge` picks their actions."""
+
+        def look(obs: jax.Array, allowed: jax.Array | None, follow: jax.Array | None) -> Ahead:
+            outputs = policy.model.apply(policy.params, obs)
+            opinion = None if judge is None else judge.model.apply(judge.params, obs)
+            return look_ahead(
+                self.link, outputs, self.candidates(policy, obs, allowed), follow, opinion
+            )
+
+        rows = self.rows
+        if policy.by_state and rows.next_allowed is None and self.follow is None:
+            per_state = look(jnp.arange(len(policy.permitted)), None, None)
+            return self.targets(jax.tree.map(lambda x: x[rows.next_obs], per_state))
+        size = chunk_rows(policy.model.row_size(policy.params))
+        columns = rows.next_obs, rows.next_allowed, self.follow
+        return self.targets(map_chunks(lambda chunk: look(*chunk), columns, size))
+
+    def targets(self, ahead: Ahead) -> Targets:
+        targets = bellman_target(self.link, *self._terms(ahead), ahead.forecast)
+        goes_on = ~self.rows.terminal & (self.discount > 0)
+        return targets._replace(unsupported=(ahead.supported < 1 - 1e-4) & goes_on)
+
+    def error(self, value: jax.Array, ahead: Ahead) -> jax.Array:
+        """`value` less the target. Near discount 1, the target's own rounding would swamp this."""
+        (cost, discount), later = self._terms(ahead), self.link.mean(ahead.forecast)
+        later = jnp.where(discount > 0, later, 0)
+        return (value - later) + ((1 - discount) * later - cost)
+
+    def ahead(self, policy: Policy, outputs: jax.Array, opinion: jax.Array | None = None) -> Ahead:
+        """`look_ahead`, given the outputs at all the next states."""
+        candidates = self.candidates(policy, self.rows.next_obs, self.rows.next_allowed)
+        return look_ahead(self.link, outputs, candidates, self.follow, opinion)
+
+    def candidates(self, policy: Policy, obs: jax.Array, allowed: jax.Array | None) -> jax.Array:
+        candidates = policy.candidates(obs, allowed)
+        return candidates if self.actions is None else candidates & self.actions[None]
+
+    def with_dead_ends(self, policy: Policy, shards: Shards) -> Self:
+        """Value a dead end as the worst that the other rows could add up to.
+
+        Rows into dead ends play no part, so in a log that marks no ending, and has all its costs
+        at the end, a dead end costs nothing more.
+        """
+        rows = self.rows
+        used = rows.row_weight > 0
+        live = self.candidates(policy, rows.next_obs, rows.next_allowed).any(-1) & ~rows.terminal
+        ongoing, final = (
+            shards.max(jnp.max(rows.cost, where=used & kind, initial=0))
+            for kind in (live, rows.terminal)
+        )
+        undiscounted = self._range_top()
+        if policy.by_state and rows.episode is None:  # then no logged returns set the range
+            undiscounted = ongoing * len(policy.permitted) + final
+        worst = jnp.maximum(ongoing / (1 - self.discount), final)
+        worst = jnp.where(ongoing > 0, jnp.where(self.discount < 1, worst, undiscounted), final)
+        return self._replace(dead_end=TIE_BREAK * worst)
+
+    def _terms(self, ahead: Ahead) -> tuple[jax.Array, jax.Array]:
+        """Each row's cost, with that of any dead end, and its discount."""
+        discount, stuck = jnp.where(self.rows.terminal, 0, self.discount), ahead.supported == 0
+        dead_end = TIE_BREAK * self._range_top() if self.dead_end is None else self.dead_end
+        cost = self.rows.cost + jnp.where(stuck, discount * dead_end, 0)
+        return cost, jnp.where(stuck, 0, discount)
+
+    def _range_top(self) -> jax.Array:
+        return jnp.fmax(self.link.value_range[1], 0)

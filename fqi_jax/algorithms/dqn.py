@@ -5,19 +5,20 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
+from fqi_jax._backend import Params
 from fqi_jax._checks import Checks, as_array, check_count, is_traced
 from fqi_jax._pytree import replace
-from fqi_jax.algorithms import value_range as ranges
-from fqi_jax.data import Transitions
-from fqi_jax.iteration import Info, Result
-from fqi_jax.iteration.minibatch import Learner
-from fqi_jax.iteration.run import check_data, warn_of_one_sided_mask
+from fqi_jax.algorithms.learner import Learner
+from fqi_jax.algorithms.problem import Result, check_data, warn_of_one_sided_mask
+from fqi_jax.data import Transitions, value_range as ranges
 from fqi_jax.losses import Loss, as_loss
-from fqi_jax.models import MLP, MinAtarCNN, Model, NatureCNN, TableModel
+from fqi_jax.models import Model
+from fqi_jax.models.neural import MLP, MinAtarCNN, NatureCNN
 from fqi_jax.policy import Policy
 from fqi_jax.solvers import Adam, Stochastic
-from fqi_jax.status import Status, flag, warn_about
+from fqi_jax.status import Info, Status, flag, warn_about
 
 UPDATES_PER_ENTRY = 1000
 
@@ -28,7 +29,7 @@ def dqn_run(
     loss: str | Loss = "log",
     *,
     updates: int = 20_000,
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[jax.Device] | None = None,
     **options: Any,
 ) -> Result:
     """Train a network on minibatches of `data`, and return its greedy policy.
@@ -69,12 +70,12 @@ def dqn_start(
     *,
     model: Model | None = None,
     solver: Stochastic | None = None,
-    discount: Any = 0.99,
-    value_range: Any = None,
+    discount: ArrayLike = 0.99,
+    value_range: Sequence[ArrayLike] | jax.Array | None = None,
     batch_size: int = 32,
-    target_period: Any = 100,
+    target_period: ArrayLike = 100,
     double_q: bool = False,
-    cql: Any = None,
+    cql: ArrayLike | None = None,
 ) -> Learner:
     """An untrained `Learner`, for runs that pause to evaluate, or that change their data.
 
@@ -95,10 +96,10 @@ def dqn_start(
     check_data(data)
     if not isinstance(data, Transitions):
         raise ValueError("DQN needs Transitions: call data.transitions()")
-    warn_of_one_sided_mask(data)
+    warn_of_one_sided_mask(data, stacklevel=2)
     checks, loss = Checks(), as_loss(loss).with_default_link("linear")
     model = _default_model(data.obs_shape) if model is None else model
-    if not isinstance(model, Model) or isinstance(model, TableModel):
+    if not isinstance(model, Model) or model.holds_values:
         raise ValueError(f"model must be a network or a feature model, got {model!r}")
     if not isinstance(solver, Stochastic | None):
         raise ValueError(f"solver must be Adam() or RMSProp(), got {solver!r}")
@@ -111,7 +112,6 @@ def dqn_start(
     period = checks.indices("target_period", as_array("target_period", target_period), 1, 2**31 - 1)
     cql = None if cql is None else checks.number("cql", cql, 0)
     solver = solver or Adam()
-    state: tuple[Any, Any, Any, Any, Any, Any]
     state = _initial_state(key, data, loss, model, solver, discount, checks.status)
     return Learner(*state, solver, discount, period, cql, int(batch_size), bool(double_q))
 
@@ -125,8 +125,8 @@ def _default_model(shape: tuple[int, ...]) -> Model:
 @jax.jit
 def _initial_state(
     key: jax.Array, data: Transitions, loss: Loss, model: Model, solver: Stochastic,
-    discount: Any, status: Any,
-) -> tuple[Policy, Any, list[jax.Array], jax.Array, jax.Array, jax.Array]:  # fmt: skip
+    discount: jax.Array, status: jax.Array,
+) -> tuple[Policy, Params, list[jax.Array], jax.Array, jax.Array, jax.Array]:  # fmt: skip
     prepare_key, init_key, batch_key = jax.random.split(key, 3)
     if loss.value_range is None:
         loss = replace(loss, value_range=ranges.default_range(data, discount))

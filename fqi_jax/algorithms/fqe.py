@@ -1,22 +1,26 @@
 """Fitted Q evaluation: FQI with a given policy's action in place of the minimum."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from fqi_jax._checks import Checks, as_array, check_shape, float_dtype, namespace
 from fqi_jax._pytree import replace
+from fqi_jax.algorithms.fqi import solve
+from fqi_jax.algorithms.problem import Problem, Result, check_data
 from fqi_jax.data import Data, Episodes, Transitions
-from fqi_jax.iteration import Result
-from fqi_jax.iteration.run import check_data, run
 from fqi_jax.losses import Loss
 from fqi_jax.policy import Policy
 from fqi_jax.status import warn_about
 
+Evaluated = Policy | Callable[..., jax.Array] | ArrayLike | Sequence[object]
+
 
 def fqe_run(
-    key: jax.Array, data: Data, policy: Any, loss: str | Loss = "log", **options: Any
+    key: jax.Array, data: Data, policy: Evaluated, loss: str | Loss = "log", **options: Any
 ) -> Result:
     """Estimate the action values of `policy`; `result.policy.q` gives them.
 
@@ -49,17 +53,20 @@ def fqe_run(
         follow = follow.astype(float_dtype())
         valid = (follow.min(-1) >= 0) & (abs(follow.sum(-1) - 1) < 1e-4)
         checks.require(name, follow, valid, "be probabilities that sum to 1")
-    result = run(key, replace(data, status=data.status | checks.status), loss, follow, **options)
+    problem = Problem.of(data, loss, **options)
+    result = solve(key, replace(problem, status=problem.status | checks.status), data, follow)
     warn_about(result.status)
     return result
 
 
-def _choices(policy: Any, rows: Transitions, step: Any = None) -> tuple[jax.Array, jax.Array]:
+def _choices(
+    policy: Evaluated, rows: Transitions, step: jax.Array | None = None
+) -> tuple[jax.Array, jax.Array]:
     """What `policy` does in the next state of each row, and the rows that have no next state."""
     return _ask(policy, rows, step), rows.terminal | (rows.row_weight == 0)
 
 
-def _ask(policy: Any, rows: Transitions, step: Any) -> jax.Array:
+def _ask(policy: Evaluated, rows: Transitions, step: jax.Array | None) -> jax.Array:
     if isinstance(policy, Policy):
         allowed = rows.next_allowed
         if allowed is not None:

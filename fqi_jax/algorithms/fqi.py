@@ -1,17 +1,25 @@
-"""Fitted Q-iteration."""
+"""Fitted Q-iteration: Algorithm 1 of the paper, and its finite-horizon form."""
 
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
 
-from fqi_jax.data import Data
-from fqi_jax.iteration import Result
-from fqi_jax.iteration.run import run
-from fqi_jax.losses import Loss
-from fqi_jax.models import Model
+from fqi_jax._backend import Params, lanes_in_turn, running_on, unfused
+from fqi_jax._pytree import replace
+from fqi_jax.algorithms.bellman import Bellman
+from fqi_jax.algorithms.problem import Problem, Result
+from fqi_jax.algorithms.sharding import fit_sharded
+from fqi_jax.algorithms.stopping import Trail
+from fqi_jax.data import Data, Episodes, Transitions
+from fqi_jax.losses import Loss, Targets
+from fqi_jax.models import Fit, Fitter, Model, Solution
+from fqi_jax.policy import Policy
 from fqi_jax.solvers import QuasiNewton
-from fqi_jax.status import warn_about
+from fqi_jax.status import Info, Status, union, warn_about
 
 
 def fqi_run(
@@ -21,20 +29,20 @@ def fqi_run(
     *,
     model: Model | None = None,
     solver: QuasiNewton | None = None,
-    discount: Any = None,
-    iterations: Any = None,
-    ridge: Any = None,
-    value_range: Any = None,
+    discount: ArrayLike | None = None,
+    iterations: ArrayLike | None = None,
+    ridge: ArrayLike | None = None,
+    value_range: Sequence[ArrayLike] | jax.Array | None = None,
     max_iterations: int | None = None,
-    tolerance: Any = None,
+    tolerance: ArrayLike | None = None,
     warm_start: bool = True,
-    target_actions: Any = None,
-    devices: Sequence[Any] | None = None,
+    target_actions: Sequence[bool] | ArrayLike | None = None,
+    devices: Sequence[jax.Device] | None = None,
 ) -> Result:
     """Fit action values to `data`, and return their greedy policy.
 
-    `Episodes` get one regression per step, backwards. `Transitions` get Algorithm 1 of the
-    paper. Numbers are traced, so they can be vmapped and never cause a new compilation.
+    `Episodes` get one regression per step, backwards. `Transitions` get the fixed point of
+    Algorithm 1. Numbers are traced, so they can be vmapped and never cause a new compilation.
 
     Args:
         key: draws random features and network weights.
@@ -42,23 +50,131 @@ def fqi_run(
         loss: a name such as "log" or "squared", or a `Loss`.
         model: by default `Fourier(order=2)` up to three observation components, and
             `RandomFourier()` above.
-        solver: `LBFGS()` by default. Tables and finite classes need none.
+        solver: of each regression, `LBFGS()` by default. Tables and finite classes need none.
         discount: 1 for `Episodes` and 0.99 for `Transitions` by default.
-        iterations: run exactly this many, instead of stopping at `tolerance`.
+        iterations: run exactly this many steps of Algorithm 1, instead of solving to `tolerance`.
         ridge: half of it times the squared weights is added to the summed loss. Constant
             features, biases and tables are free. 1e-3 by default.
         value_range: (low, high) of the values; by default, what the costs imply.
         max_iterations: a static cap: 20,000 for `Tabular`, 200 for networks, else 2,000.
-        tolerance: the distance from the fixed point at which to stop, as a share of the largest
-            value: 1e-5 for tables, else 1e-3.
+        tolerance: how far a value may be from the fixed point, as a share of its own size or of
+            the median size, whichever is larger: 1e-5 for tables, else 1e-3.
         warm_start: start each regression from the previous one's weights.
         target_actions: a mask [A] on the target's minimum alone; the policy ignores it.
         devices: split the rows across these devices.
+
+    A state that leads to itself at cost 1 is worth 1 / (1 - discount):
+
+    >>> import fqi_jax as fj
+    >>> loop = fj.Transitions.from_arrays([0], [0], [1.0], [0], [False], num_actions=1)
+    >>> result = fj.fqi_run(jax.random.key(0), loop, model=fj.Tabular(1), discount=0.75)
+    >>> result.policy.q(0).tolist()
+    [4.0]
     """
-    result = run(
-        key, data, loss, model=model, solver=solver, discount=discount, iterations=iterations,
+    problem = Problem.of(
+        data, loss, model=model, solver=solver, discount=discount, iterations=iterations,
         ridge=ridge, value_range=value_range, max_iterations=max_iterations, tolerance=tolerance,
         warm_start=warm_start, target_actions=target_actions, devices=devices,
     )  # fmt: skip
+    result = solve(key, problem, data)
     warn_about(result.status)
     return result
+
+
+def step(
+    problem: Problem, fitter: Fitter, bellman: Bellman, later: Policy, last: Fit
+) -> tuple[Fit, Targets]:
+    """Build Bellman targets from the values of `later`, then regress on them."""
+    targets = bellman.backup(later)
+    origin = last if problem.warm_start else _unfitted(fitter)
+    return fitter.regress(origin.params, targets.target, origin.memory), targets
+
+
+def backward(problem: Problem, data: Episodes, start: Params, follow: jax.Array | None) -> Result:
+    """One step for each time, from the last to the first. Each has its own rows and values."""
+
+    def fit_time(carry: tuple[Policy, Fit], time: jax.Array) -> tuple[tuple, tuple]:
+        now, obs = unfused(lambda: (data.slice_at(time), data.slice_at(time + 1)["obs"]), time)
+        rows = data.rows_between(time, now, data.slice_at(time + 1) | {"obs": obs})
+        fitter = problem.fitter(rows, start)
+        bellman = problem.bellman(rows, None if follow is None else follow[time])
+        fit, targets = step(problem, fitter, bellman, *carry)
+        policy = problem.policy(fitter, fit.params)
+        fitted = policy.params, policy.permitted, policy.logged
+        return (policy, _carried(fit)), (fitted, problem.report(rows, targets, fit))
+
+    # The last rows are all terminal, so the values of `beyond` are never used.
+    template = problem.fitter(data.step(0), start)
+    beyond = problem.policy(template, start)
+    _, ((params, permitted, logged), info) = jax.lax.scan(
+        fit_time, (beyond, _unfitted(template)), jnp.arange(data.horizon), reverse=True
+    )
+    # A time that no episode reached falls back on the actions logged at the others.
+    logged = jnp.where(logged.any(1, keepdims=True), logged, logged.sum(0, keepdims=True))
+    policy = replace(beyond, params=params, permitted=permitted, logged=logged, horizon=len(logged))
+    return Result(policy, info._replace(count=jnp.int32(data.horizon)), union(info.status))
+
+
+class _Loop(NamedTuple):
+    fit: Fit
+    trail: Trail
+    info: Info
+
+
+def discounted(
+    problem: Problem, rows: Transitions, start: Params, follow: jax.Array | None
+) -> Result:
+    """Repeat the step on the same rows. The fitter may know a faster way to where that leads."""
+    fitter = problem.fitter(rows, start, repeated=True)
+    policy = problem.policy(fitter, start)
+    bellman = problem.bellman(rows, follow).with_dead_ends(policy, problem.shards)
+
+    def iterate(loop: _Loop) -> _Loop:
+        # Algorithm 1 starts from q = 0. A link cannot express that, so a discount of 0 does.
+        looks_ahead = (loop.info.count > 0) | problem.model.holds_values
+        now = bellman._replace(discount=jnp.where(looks_ahead, bellman.discount, 0))
+        later = replace(policy, params=loop.fit.params)
+        fit, targets = step(problem, fitter, now, later, loop.fit)
+        info = loop.info.appended(problem.report(rows, targets, fit))
+        return _Loop(
+            _carried(fit), loop.trail.after(problem, rows, targets.value, info.count), info
+        )
+
+    def repeat(needed: ArrayLike) -> Solution:
+        def unfinished(loop: _Loop) -> jax.Array:
+            count, healthy = loop.info.count, (loop.info.last_status & Status.NON_FINITE) == 0
+            wanted = loop.trail.goes_on(problem, count)
+            return needed & healthy & wanted & (count < problem.max_iterations)
+
+        first = _Loop(_unfitted(fitter), Trail.start(rows), Info.empty(problem.max_iterations))
+        fit, trail, info = jax.lax.while_loop(unfinished, iterate, first)
+        return Solution(fit.params, info.flagged(trail.verdict(problem, info.count)))
+
+    if problem.iterations is None:
+        params, info = fitter.fixed_point(problem.equation(bellman, policy, repeat))
+    else:
+        params, info = repeat(True)
+    return Result(replace(policy, params=params), info, info.last_status)
+
+
+@jax.jit
+def solve(key: jax.Array, problem: Problem, data: Data, follow: jax.Array | None = None) -> Result:
+    """The compiled core. `follow` gives each row's next action, in place of the best one."""
+    loop = backward if isinstance(data, Episodes) else discounted
+    fit = loop if problem.devices is None else functools.partial(fit_sharded, loop)
+
+    def one(key: jax.Array, problem: Problem, data: Data, follow: jax.Array | None) -> Result:
+        with jax.default_matmul_precision("highest"):
+            problem, start = problem.prepared(key, data)
+            return fit(problem, data, start, follow)
+
+    with running_on(problem.devices):
+        return lanes_in_turn(one)(key, problem, data, follow)
+
+
+def _unfitted(fitter: Fitter) -> Fit:
+    return Fit(fitter.regression.start, memory=fitter.blank_memory())
+
+
+def _carried(fit: Fit) -> Fit:
+    return Fit(fit.params, memory=fit.memory)

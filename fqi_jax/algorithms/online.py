@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from fqi_jax._checks import Checks, check_count, float_dtype
 from fqi_jax._pytree import pytree, replace
 from fqi_jax.algorithms.dqn import dqn_start
+from fqi_jax.algorithms.learner import Learner
 from fqi_jax.data import Transitions
 from fqi_jax.data.replay import Rows
-from fqi_jax.iteration.minibatch import Learner
-from fqi_jax.models import MLP
+from fqi_jax.models.neural import MLP
 from fqi_jax.policy import Policy
 from fqi_jax.tasks.base import Task
 from fqi_jax.tasks.episode import as_task

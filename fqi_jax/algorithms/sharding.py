@@ -8,18 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from fqi_jax._backend import Shards
+from fqi_jax._backend import Params, Shards
 from fqi_jax._pytree import replace
+from fqi_jax.algorithms.problem import Problem, Result
 from fqi_jax.data import Data, Episodes
-from fqi_jax.iteration.problem import Problem, Result
 
 AXIS = "rows"
 
 
 def fit_sharded(
-    loop: Callable[..., Result], devices: tuple[Any, ...],
-    problem: Problem, data: Data, start: Any, follow: Any,
+    loop: Callable[..., Result], problem: Problem, data: Data, start: Params,
+    follow: jax.Array | None,
 ) -> Result:  # fmt: skip
+    devices = problem.devices or ()
     if isinstance(data, Episodes):
         columns, row_axis, follow_axis = data.columns | {"length": data.length}, -1, 1
     else:
@@ -33,7 +34,7 @@ def fit_sharded(
     def spec(x: jax.Array, axis: int) -> PartitionSpec:
         return PartitionSpec(*[None] * (axis % x.ndim), AXIS)
 
-    def per_array(function: Any) -> Any:
+    def per_array(function: Callable[[jax.Array, int], object]) -> tuple[object, object]:
         return (
             jax.tree.map(lambda x: function(x, row_axis), columns),
             jax.tree.map(lambda x: function(x, follow_axis), follow),

@@ -6,10 +6,10 @@ import jax
 import numpy as np
 
 from fqi_jax.algorithms.dqn import dqn_start
+from fqi_jax.algorithms.learner import Learner
 from fqi_jax.data import Transitions
-from fqi_jax.iteration.minibatch import Learner
 from fqi_jax.losses import ScalarLoss, as_loss
-from fqi_jax.models import NatureCNN
+from fqi_jax.models.neural import NatureCNN
 from fqi_jax.solvers import Adam, RMSProp
 from fqi_jax.tasks.atari import SIDE, STACK
 

@@ -13,6 +13,7 @@ from fqi_jax import storage
 from fqi_jax._checks import check_count, float_dtype
 from fqi_jax._files import PathLike
 from fqi_jax._pytree import replace
+from fqi_jax.algorithms.learner import Learner
 from fqi_jax.atari import agent
 from fqi_jax.atari.replay_files import (
     COLUMNS,
@@ -24,7 +25,6 @@ from fqi_jax.atari.replay_files import (
 )
 from fqi_jax.atari.training import require_finite
 from fqi_jax.data.replay import Frames
-from fqi_jax.iteration.minibatch import Learner
 from fqi_jax.status import Status, flag
 from fqi_jax.sweeps import journal
 from fqi_jax.tasks import MAX_ATARI_STEPS

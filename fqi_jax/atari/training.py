@@ -13,11 +13,11 @@ from tqdm import tqdm
 from fqi_jax import storage
 from fqi_jax._checks import check_count
 from fqi_jax._files import PathLike, write_csv
+from fqi_jax.algorithms.learner import Learner
 from fqi_jax.atari import agent
 from fqi_jax.atari.epochs import draw_epoch, read_frames
 from fqi_jax.atari.protocol import Protocol
 from fqi_jax.atari.replay_files import ReplayFile, open_replay
-from fqi_jax.iteration.minibatch import Learner
 from fqi_jax.status import Status
 from fqi_jax.sweeps import journal
 from fqi_jax.tasks.atari import Emulator, play

@@ -6,14 +6,12 @@ Rows and tables are padded, so that folds and resamples share their compiled pro
 
 from typing import Any
 
-import jax
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from fqi_jax._pytree import replace
 from fqi_jax.data import Transitions, pad_rows, padded_size
-from fqi_jax.iteration.run import run
 from fqi_jax.logs import fit
 from fqi_jax.logs.encoding import Standardiser, StateNumbers
 from fqi_jax.logs.log import Log
@@ -68,7 +66,7 @@ class TableEstimator:
             state, 0 * state, cost, ahead, ahead == self.size, 1, weight=total
         )
         table = Tabular(padded_size(self.size))
-        result = run(jax.random.key(0), rows.padded(), "log", model=table, discount=self.discount)
+        result = fit.run(rows.padded(), "log", model=table, discount=self.discount)
         self.status = int(result.status)
         return np.asarray(result.policy.params, float)[self.obs, 0]
 
@@ -104,8 +102,8 @@ class FeatureEstimator:
         obs, own = self.obs[log.now], choice[log.now]
         agrees = log.action.codes == own
         rows = Transitions.from_arrays(obs, own, agrees, obs, own >= 0, actions).padded()
-        result = run(
-            jax.random.key(0), rows, "log", iterations=1, value_range=(0, 1), ridge=0.03,
+        result = fit.run(
+            rows, "log", iterations=1, value_range=(0, 1), ridge=0.03,
             **self.options,
         )  # fmt: skip
         chance = np.asarray(result.policy.q(self.obs))
@@ -115,7 +113,7 @@ class FeatureEstimator:
         """The value [M] of each state, from rows weighted by `weight` [N]."""
         weight = pad_rows(weight[self.rows], "constant").astype(self.data.cost.dtype)
         data = replace(self.data, weight=weight)
-        result = run(jax.random.key(0), data, "log", self.follow, **self.options)
+        result = fit.run(data, "log", self.follow, **self.options)
         self.status = int(result.status)
         q = np.asarray(result.policy.q(self.obs), float)
         return np.nan_to_num(q[np.arange(len(q)), self.head], posinf=0)

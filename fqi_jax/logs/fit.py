@@ -10,15 +10,15 @@ import numpy as np
 from fqi_jax._checks import Checks, float_dtype
 from fqi_jax._pytree import replace
 from fqi_jax.data import Transitions, padded_size
-from fqi_jax.iteration import Result
-from fqi_jax.iteration.run import run
+from fqi_jax.algorithms.fqi import solve
+from fqi_jax.algorithms.problem import Problem, Result
 from fqi_jax.logs import MODELS
 from fqi_jax.logs.encoding import Encoder, Standardiser, StateNumbers
 from fqi_jax.logs.fingerprint import fingerprint
 from fqi_jax.logs.log import Log
 from fqi_jax.logs.policy import TablePolicy
 from fqi_jax.logs.readers import Labels
-from fqi_jax.models import MLP, Fourier, Linear, Model, RandomFourier, Tabular
+from fqi_jax.models import Fourier, Linear, Model, RandomFourier, Tabular
 from fqi_jax.status import FitWarning, Status, explain
 
 MAX_CURVATURE = 2**28
@@ -63,7 +63,7 @@ def fit_log(
         if isinstance(function_class, Tabular):
             function_class = replace(function_class, num_states=padded_size(function_class.states))
     result = run(
-        jax.random.key(seed), data, loss, model=function_class, discount=discount, ridge=ridge,
+        data, loss, seed=seed, model=function_class, discount=discount, ridge=ridge,
         iterations=iterations,
     )  # fmt: skip
     report(int(result.status))
@@ -79,6 +79,11 @@ def fit_log(
     return TablePolicy(
         result.policy, encoder, log.roles, log.action.names, fingerprint(log), summary
     )
+
+
+def run(data: Transitions, loss: str, follow: Any = None, seed: int = 0, **options: Any) -> Result:
+    """`fqi_run` with no warnings, which `report` gives in a log's own terms."""
+    return solve(jax.random.key(seed), Problem.of(data, loss, **options), data, follow)
 
 
 def check(log: Any, seed: Any) -> None:
@@ -105,12 +110,15 @@ def build_model(name: str, encoder: Encoder, actions: int, *caution: float) -> M
             f"{MAX_CURVATURE:,}: use `model='random-fourier'`"
         )
     as_it_is: Any = tuple(np.full(encoder.width, x, float_dtype()) for x in (0, 1))
+    if name == "mlp":
+        from fqi_jax.models.neural import MLP
+
+        return MLP((64, 64), as_it_is)
     varying = sum(rule[-1] != np.inf for rule in encoder.columns)
     return {
         "linear": Linear(as_it_is),
         "fourier": Fourier(),
         "random-fourier": RandomFourier(RANDOM_FEATURES, math.sqrt(varying or 1), as_it_is),
-        "mlp": MLP((64, 64), as_it_is),
     }[name]
 
 

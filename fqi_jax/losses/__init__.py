@@ -1,11 +1,11 @@
 """Losses: each owns its link, its range, its target and its derivatives."""
 
-from fqi_jax.losses.base import Loss, ScalarLoss
+from fqi_jax.losses.base import Loss, ScalarLoss, Targets
 from fqi_jax.losses.categorical import C51, HLGauss
 from fqi_jax.losses.log import LogLoss
 from fqi_jax.losses.squared import HuberLoss, SquaredLoss
 
-__all__ = ["C51", "HLGauss", "HuberLoss", "LogLoss", "Loss", "ScalarLoss", "SquaredLoss"]
+__all__ = ["C51", "HLGauss", "HuberLoss", "LogLoss", "Loss", "ScalarLoss", "SquaredLoss", "Targets"]
 
 LOSSES: dict[str, Loss] = {
     "log": LogLoss(),

@@ -1,13 +1,20 @@
 """What every loss provides. W is its `width`: the model outputs it reads per action."""
 
 import abc
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 
 from fqi_jax._backend import least
 from fqi_jax._pytree import pytree, replace
+
+
+class Targets(NamedTuple):
+    target: jax.Array  # [N, W], in the form that the loss regresses on
+    value: jax.Array  # [N], the target as a cost
+    clipped: jax.Array  # [N]
+    unsupported: jax.Array  # [N], true where the next state offered nothing to back up
 
 
 @pytree
@@ -19,6 +26,16 @@ class Loss(abc.ABC):
 
     value_range: Any = None
     estimates_mean: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        """Derivatives that were written for an inherited `__call__` do not hold for a new one."""
+
+        def depth(name: str) -> int:
+            return next(i for i, base in enumerate(cls.__mro__) if name in vars(base))
+
+        for name in ("loss_and_slope", "curvature"):
+            if depth(name) > depth("__call__"):
+                setattr(cls, name, getattr(Loss, name))
 
     @property
     @abc.abstractmethod
@@ -53,7 +70,9 @@ class Loss(abc.ABC):
         """A number [...] that orders actions as their expected costs do."""
         return self.mean(self.forecast(outputs))
 
-    def best(self, outputs: jax.Array, allowed: jax.Array, judge: Any = None) -> jax.Array:
+    def best(
+        self, outputs: jax.Array, allowed: jax.Array, judge: jax.Array | None = None
+    ) -> jax.Array:
         """Of `outputs` [..., A, W], those of the allowed action that `judge` ranks first."""
         ranks = jnp.where(allowed, self.rank(outputs if judge is None else judge), jnp.inf)
         return jnp.take_along_axis(outputs, ranks.argmin(-1)[..., None, None], -2)[..., 0, :]
@@ -72,8 +91,24 @@ class Loss(abc.ABC):
         return loss, pullback(jnp.ones_like(loss))[0]
 
     def curvature(self, outputs: jax.Array) -> jax.Array:
-        """A non-negative stand-in [...] for the second derivative. It affects speed only."""
-        return jnp.ones_like(outputs[..., 0])
+        """A non-negative stand-in [...] for the second derivative. It affects speed only.
+
+        By default it is the second derivative at a target that the outputs fit exactly, which is
+        the Gauss-Newton one. Where a loss has none, such as an absolute error, the link's serves.
+        """
+        zero = jnp.zeros_like(outputs[..., 0])
+
+        def fitted(z: jax.Array) -> jax.Array:
+            return self.target(zero, zero + 1, self.forecast(z))
+
+        def along(direction: jax.Array) -> jax.Array:
+            direction = jnp.broadcast_to(direction, outputs.shape)
+            target, gain = jax.jvp(fitted, (outputs,), (direction,))
+            slope = jax.grad(lambda z: self(z, target).sum())
+            bend = (jax.jvp(slope, (outputs,), (direction,))[1] * direction).sum(-1)
+            return jnp.where(bend > 0, bend, (gain**2).sum(-1))
+
+        return jax.vmap(along)(jnp.eye(self.width, dtype=outputs.dtype)).max(0)
 
 
 @pytree
@@ -106,7 +141,9 @@ class ScalarLoss(Loss):
     def rank(self, outputs: jax.Array) -> jax.Array:
         return outputs[..., 0]  # logits still differ where their sigmoids have rounded to 1
 
-    def best(self, outputs: jax.Array, allowed: jax.Array, judge: Any = None) -> jax.Array:
+    def best(
+        self, outputs: jax.Array, allowed: jax.Array, judge: jax.Array | None = None
+    ) -> jax.Array:
         if judge is not None:
             return super().best(outputs, allowed, judge)
         masked = jnp.where(allowed, outputs[..., 0], jnp.finfo(outputs.dtype).max)
@@ -121,13 +158,3 @@ class ScalarLoss(Loss):
     def _scaled(self, values: jax.Array) -> jax.Array:
         low, high = self.value_range
         return jnp.clip((values - low) / (high - low), 0, 1)
-
-
-def sigmoid_tail(logit: jax.Array) -> jax.Array:
-    """sigmoid(-|z|), from which both p and 1 - p follow without cancellation."""
-    return 1 / (1 + jnp.exp(jnp.abs(logit)))
-
-
-def residual(logit: jax.Array, tail: jax.Array, target: jax.Array) -> jax.Array:
-    """sigmoid(z) - target, given tail = sigmoid(-|z|)."""
-    return ((logit > 0) - target) + jnp.where(logit > 0, -tail, tail)

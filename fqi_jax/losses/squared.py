@@ -4,10 +4,10 @@ from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-import optax
 
+from fqi_jax._fast_math import sigmoid
 from fqi_jax._pytree import pytree, replace, static
-from fqi_jax.losses.base import ScalarLoss, residual, sigmoid_tail
+from fqi_jax.losses.base import ScalarLoss
 
 
 @pytree
@@ -39,22 +39,16 @@ class SquaredLoss(ScalarLoss):
         return replace(self, link=self.link or (link if self.clip else "linear"))
 
     def __call__(self, outputs: jax.Array, target: jax.Array) -> jax.Array:
-        prediction = jax.nn.sigmoid(outputs) if self.saturates else outputs
-        return ((prediction - target) ** 2)[..., 0]
-
-    def loss_and_slope(self, outputs: jax.Array, target: jax.Array) -> tuple[jax.Array, jax.Array]:
-        if not self.saturates:
-            return self(outputs, target), 2 * (outputs - target)
         z, y = outputs[..., 0], target[..., 0]
-        tail = sigmoid_tail(z)
-        error = residual(z, tail, y)
-        return error**2, (2 * error * tail * (1 - tail))[..., None]
+        if not self.saturates:
+            return (z - y) ** 2
+        return ((1 - y) * sigmoid(z) - y * sigmoid(-z)) ** 2  # p - y, exact also where p is near 1
 
     def curvature(self, outputs: jax.Array) -> jax.Array:
         if not self.saturates:
             return jnp.full_like(outputs[..., 0], 2)
-        tail = sigmoid_tail(outputs[..., 0])
-        return 2 * (tail * (1 - tail)) ** 2  # Gauss-Newton: the true curvature can be negative
+        z = outputs[..., 0]
+        return 2 * (sigmoid(z) * sigmoid(-z)) ** 2  # autodiff would lose this where p rounds to 1
 
 
 @pytree
@@ -74,4 +68,6 @@ class HuberLoss(ScalarLoss):
         return self.clip
 
     def __call__(self, outputs: jax.Array, target: jax.Array) -> jax.Array:
-        return optax.losses.huber_loss(outputs, target, delta=self.threshold)[..., 0]
+        error = (outputs - target)[..., 0]
+        beyond = self.threshold * (jnp.abs(error) - self.threshold / 2)
+        return jnp.where(jnp.abs(error) <= self.threshold, error**2 / 2, beyond)

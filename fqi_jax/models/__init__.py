@@ -1,24 +1,33 @@
-"""Models map observations to outputs for every action. They know nothing of losses."""
+"""Models map observations to outputs for every action, and each brings its own fitter."""
+
+import importlib
 
 from fqi_jax.models.base import Model
-from fqi_jax.models.convolutional import MinAtarCNN, NatureCNN
-from fqi_jax.models.features import FeatureModel, Features, Linear
-from fqi_jax.models.fourier import Fourier, RandomFourier
-from fqi_jax.models.neural import MLP, Neural
+from fqi_jax.models.fitter import Equation, Fit, Fitter, Regression, Solution
+from fqi_jax.models.linear.features import FeatureModel, Features, Linear
+from fqi_jax.models.linear.fourier import Fourier, RandomFourier
 from fqi_jax.models.tables import FiniteClass, TableModel, Tabular
 
 __all__ = [
-    "MLP",
+    "Equation",
     "FeatureModel",
     "Features",
     "FiniteClass",
+    "Fit",
+    "Fitter",
     "Fourier",
     "Linear",
-    "MinAtarCNN",
     "Model",
-    "NatureCNN",
-    "Neural",
     "RandomFourier",
+    "Regression",
+    "Solution",
     "TableModel",
     "Tabular",
 ]
+
+
+def __getattr__(name: str) -> type[Model]:
+    """The networks need Flax, which is slow to import."""
+    if name in ("MLP", "MinAtarCNN", "NatureCNN", "Neural"):
+        return getattr(importlib.import_module("fqi_jax.models.neural"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

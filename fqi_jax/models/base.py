@@ -1,30 +1,67 @@
 """What every model provides."""
 
 import abc
-from typing import Any, Self
+import re
+from typing import ClassVar, Self
 
 import jax
 
+from fqi_jax._backend import Params
+from fqi_jax._checks import Checks
 from fqi_jax._pytree import pytree
 from fqi_jax.data import Data
+from fqi_jax.data.value_range import Range, default_range
+from fqi_jax.losses import Loss
+from fqi_jax.models.fitter import AutodiffFitter, Fitter, Regression
+
+_FREE = re.compile(r"bias|intercept|norm.*\bscale\b", re.IGNORECASE)
 
 
 @pytree
 class Model(abc.ABC):
     """A function class. Its fields are settings; what is fitted lives in `params`."""
 
+    default_tolerance: ClassVar[float] = 1e-3
+    default_max_iterations: ClassVar[int] = 200
+
+    holds_values: ClassVar[bool] = False
+    """Whether `params` are the values of numbered states. They then need no link and no range,
+    remember what each state allows, and cannot be trained by gradients."""
+
+    slow_in_loops: ClassVar[bool] = False
+    """Whether a CPU runs `apply` faster from a Python loop than inside a compiled one."""
+
+    @abc.abstractmethod
+    def init(self, key: jax.Array, obs: jax.Array, num_actions: int, width: int) -> Params:
+        """Starting parameters. `obs` [1, ...] is an example input."""
+
+    @abc.abstractmethod
+    def apply(self, params: Params, obs: jax.Array) -> jax.Array:
+        """Outputs [N, A, W] for observations [N, ...]."""
+
+    def fitter(self, regression: Regression) -> Fitter:
+        """How this model is fitted to `regression.rows`."""
+        return AutodiffFitter(self, regression)
+
     def prepare(self, key: jax.Array, data: Data, width: int) -> Self:
         """Fix what depends on the data but is not trained, such as the input scaling."""
         return self
 
-    @abc.abstractmethod
-    def init(self, key: jax.Array, obs: jax.Array, num_actions: int, width: int) -> Any:
-        """Starting parameters. `obs` [1, ...] is an example input."""
+    def default_value_range(self, data: Data, discount: jax.Array) -> Range:
+        return default_range(data, discount)
 
-    @abc.abstractmethod
-    def apply(self, params: Any, obs: jax.Array) -> jax.Array:
-        """Outputs [N, A, W] for observations [N, ...]."""
+    def penalised(self, params: Params) -> list[jax.Array]:
+        """What `ridge` acts on: all but those named as a bias, an intercept or a norm's scale."""
+        leaves = jax.tree.leaves_with_path(params)
+        return [leaf for path, leaf in leaves if not _FREE.search(jax.tree_util.keystr(path))]
 
-    def row_size(self, params: Any) -> int:
+    def check_fit(self, checks: Checks, data: Data, loss: Loss) -> None:  # noqa: B027
+        """Refuse data or a loss that this model cannot serve."""
+
+    def checked_obs(self, checks: Checks, obs: jax.Array) -> jax.Array:
+        """Refuse observations that `apply` would misread."""
+        return obs
+
+    def row_size(self, params: Params) -> int:
         """Roughly how many numbers `apply` holds per row. It sets the size of chunks."""
         return 1024

@@ -1,17 +1,20 @@
-"""Flax networks as models."""
+"""Flax networks, which use the autodiff fitter. Images are [N, height, width, channels]."""
 
 import abc
 import math
-from typing import Any, Self
+from typing import ClassVar, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from fqi_jax._backend import Params, on_cpu
 from fqi_jax._checks import check_count, float_dtype
 from fqi_jax._pytree import pytree, replace, static
 from fqi_jax.data import Data
 from fqi_jax.models.base import Model
+
+GLOROT = nn.initializers.glorot_uniform()
 
 
 @pytree
@@ -26,17 +29,17 @@ class FlaxModel(Model):
     def inputs(self, obs: jax.Array) -> jax.Array:
         return obs
 
-    def prepare(self, key: Any, data: Data, width: int) -> Self:
+    def prepare(self, key: jax.Array, data: Data, width: int) -> Self:
         return replace(self, heads=(data.num_actions, width))
 
-    def init(self, key: jax.Array, obs: jax.Array, num_actions: int, width: int) -> Any:
+    def init(self, key: jax.Array, obs: jax.Array, num_actions: int, width: int) -> Params:
         variables = self.network().init(key, self.inputs(obs))
         if set(variables) != {"params"}:
             raise ValueError(f"the module may only have 'params', but has {sorted(variables)}")
         return jax.tree.map(lambda x: x.astype(float_dtype()), variables["params"])
 
-    def apply(self, params: Any, obs: jax.Array) -> jax.Array:
-        outputs: Any = self.network().apply({"params": params}, self.inputs(obs))
+    def apply(self, params: Params, obs: jax.Array) -> jax.Array:
+        outputs = jnp.asarray(self.network().apply({"params": params}, self.inputs(obs)))
         if outputs.size != len(obs) * math.prod(self.heads):
             raise ValueError(
                 f"the module must give {self.heads[0]} actions x {self.heads[1]} outputs per row, "
@@ -53,6 +56,7 @@ class Neural(FlaxModel):
     """
 
     module: nn.Module = static()
+    slow_in_loops: ClassVar[bool] = True  # it may hold XLA's convolutions
 
     def __post_init__(self) -> None:
         if not isinstance(self.module, nn.Module):
@@ -88,7 +92,7 @@ class MLP(FlaxModel):
         for size in self.hidden:
             check_count("each size in hidden", size)
 
-    def prepare(self, key: Any, data: Data, width: int) -> Self:
+    def prepare(self, key: jax.Array, data: Data, width: int) -> Self:
         scaling = self.scaling or data.standardiser()
         return replace(self, heads=(data.num_actions, width), scaling=scaling)
 
@@ -99,3 +103,82 @@ class MLP(FlaxModel):
         assert self.scaling is not None
         mean, deviation = self.scaling
         return (obs.reshape(len(obs), -1) - mean[None]) / jnp.asarray(deviation)[None]
+
+
+def convolve(images: jax.Array, kernel: jax.Array, stride: int, padding: str) -> jax.Array:
+    """A convolution whose `stride` divides the kernel's size.
+
+    On a CPU it is patches times a matrix: XLA's own is several times slower inside a loop there.
+    """
+    size, _, channels, features = kernel.shape
+    sides, span = images.shape[1:3], size // stride
+    pads = jax.lax.padtype_to_pads(sides, (size, size), (stride, stride), padding)
+    rows, columns = (
+        (n + sum(pad) - size) // stride + 1 for n, pad in zip(sides, pads, strict=True)
+    )
+    if min(rows, columns) < 1:
+        raise ValueError(f"images of {sides[0]} x {sides[1]} are too small for the network")
+    if not on_cpu():
+        return jax.lax.conv_general_dilated(
+            images.astype(kernel.dtype), kernel, (stride, stride), padding,
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        )  # fmt: skip
+    edges = [
+        (low, (count - 1) * stride + size - n - low, 0)
+        for count, n, (low, _) in zip((rows, columns), sides, pads, strict=True)
+    ]
+    images = jax.lax.pad(images, jnp.zeros((), images.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
+    # Folding each stride x stride tile into the channels leaves few, long slices to gather.
+    tiles = images.reshape(len(images), rows + span - 1, stride, -1, stride * channels)
+    tiles = tiles.swapaxes(2, 3).reshape(len(images), rows + span - 1, columns + span - 1, -1)
+    shifts = [tiles[:, i : i + rows, j : j + columns] for i in range(span) for j in range(span)]
+    patches = jnp.concatenate(shifts, -1).astype(kernel.dtype)
+    matrix = kernel.reshape(span, stride, span, -1, features).swapaxes(1, 2).reshape(-1, features)
+    return (patches.reshape(-1, len(matrix)) @ matrix).reshape(-1, rows, columns, features)
+
+
+class ConvNet(nn.Module):
+    layers: tuple[tuple[int, int, int], ...]  # features, size and stride
+    padding: str
+    hidden: int
+    outputs: int
+    input_scale: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        if x.ndim != 4:
+            raise ValueError(f"obs must be (height, width, channels), got {x.shape[1:]}")
+        for layer, (features, size, stride) in enumerate(self.layers):
+            shape = (size, size, x.shape[-1], features)
+            kernel = self.param(f"kernel_{layer}", GLOROT, shape, float_dtype())
+            bias = self.param(f"bias_{layer}", nn.initializers.zeros, (features,))
+            scale = 1 if layer else self.input_scale  # on the kernel, so that pixels stay bytes
+            x = nn.relu(convolve(x, scale * kernel, stride, self.padding) + bias[None, None, None])
+        x = nn.relu(nn.Dense(self.hidden, kernel_init=GLOROT)(x.reshape(len(x), -1)))
+        return nn.Dense(self.outputs, kernel_init=GLOROT)(x)
+
+
+@pytree
+class MinAtarCNN(FlaxModel):
+    """Young and Tian (2019): 16 filters of 3 x 3, then 128 units."""
+
+    def network(self) -> nn.Module:
+        return ConvNet(((16, 3, 1),), "VALID", 128, math.prod(self.heads))
+
+
+@pytree
+class NatureCNN(FlaxModel):
+    """Mnih et al. (2015), on pixels from 0 to 255. Dopamine pads "SAME", most others "VALID"."""
+
+    padding: str = static(default="SAME")
+
+    def __post_init__(self) -> None:
+        if self.padding not in ("SAME", "VALID"):
+            raise ValueError(f"padding must be 'SAME' or 'VALID', got {self.padding!r}")
+
+    def network(self) -> nn.Module:
+        layers = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+        return ConvNet(layers, self.padding, 512, math.prod(self.heads), 1 / 255)
+
+    def row_size(self, params: Params) -> int:
+        return 2**17

@@ -1,14 +1,19 @@
 """Models over S numbered states. Their outputs are values already, and pass through no link."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
-from fqi_jax._checks import Checks, as_array, check_count, float_dtype
+from fqi_jax._checks import Checks, as_array, check_count, float_dtype, namespace
 from fqi_jax._pytree import pytree, static
+from fqi_jax.data import Data, Transitions
+from fqi_jax.data.value_range import Range, default_range
+from fqi_jax.losses import Loss, ScalarLoss
 from fqi_jax.models.base import Model
+from fqi_jax.models.fitter import Fit, Fitter, Regression
 
 MAX_TABLE_CELLS = 2**28
 
@@ -16,6 +21,9 @@ MAX_TABLE_CELLS = 2**28
 @pytree
 class TableModel(Model):
     """`params` is the table of values [S, A]; observations are integers [N]."""
+
+    default_tolerance: ClassVar[float] = 1e-5
+    holds_values: ClassVar[bool] = True
 
     @property
     @abc.abstractmethod
@@ -26,6 +34,42 @@ class TableModel(Model):
 
     def row_size(self, params: jax.Array) -> int:
         return params.shape[-1]
+
+    def check_fit(self, checks: Checks, data: Data, loss: Loss) -> None:
+        obs = data.obs
+        if data.obs_shape or not jnp.issubdtype(obs.dtype, jnp.integer):
+            raise ValueError(
+                f"{type(self).__name__} needs one integer per observation, but obs is "
+                f"{obs.dtype} of shape {obs.shape}"
+            )
+        seen = {"obs": obs} | ({"next_obs": data.next_obs} if isinstance(data, Transitions) else {})
+        for name, states in seen.items():
+            checks.indices(name, namespace(states).asarray(states), 0, self.states - 1)
+
+    def checked_obs(self, checks: Checks, obs: jax.Array) -> jax.Array:
+        return checks.indices("obs", obs, 0, self.states - 1)
+
+
+class _TableFitter(Fitter):
+    def __init__(self, model: TableModel, regression: Regression) -> None:
+        super().__init__(model, regression)
+        self.shape: tuple[int, int] = regression.start.shape
+        self.cell = self.rows.obs.astype(jnp.int32) * self.rows.num_actions + self.rows.action
+        self.counts = self.per_cell(self.rows.row_weight)
+
+    def per_cell(self, column: jax.Array) -> jax.Array:
+        sums = jax.ops.segment_sum(column, self.cell, self.shape[0] * self.shape[1])
+        return self.shards.sum(sums).reshape(self.shape)
+
+    def logged(self) -> jax.Array:
+        return self.counts.sum(0)
+
+    def legal(self) -> jax.Array:
+        """[S, A], false where a row forbids the action in that state."""
+        if self.rows.allowed is None:
+            return jnp.ones(self.shape, bool)
+        bans = (~self.rows.allowed & (self.rows.row_weight > 0)[:, None]).astype(jnp.int32)
+        return self.shards.sum(jax.ops.segment_sum(bans, self.rows.obs, self.shape[0])) == 0
 
 
 @pytree
@@ -38,8 +82,9 @@ class Tabular(TableModel):
     """
 
     num_states: int = static()
-    min_count: Any = 0.0
-    pessimism: Any = 0.0
+    min_count: ArrayLike = 0.0
+    pessimism: ArrayLike = 0.0
+    default_max_iterations: ClassVar[int] = 20_000
 
     def __post_init__(self) -> None:
         check_count("num_states", self.num_states)
@@ -58,12 +103,49 @@ class Tabular(TableModel):
             )
         return jnp.zeros((self.num_states, num_actions))
 
+    def fitter(self, regression: Regression) -> Fitter:
+        return _MeanFitter(self, regression)
+
+    def default_value_range(self, data: Data, discount: jax.Array) -> Range:
+        """Only pessimism and dead ends use it. If the returns have no bound, one step's will do."""
+        low, high = default_range(data, discount)
+        step_low, step_high = default_range(data, jnp.zeros_like(discount))
+        return jnp.where(jnp.isnan(low), step_low, low), jnp.where(jnp.isnan(low), step_high, high)
+
+    def check_fit(self, checks: Checks, data: Data, loss: Loss) -> None:
+        if not loss.estimates_mean:
+            raise ValueError(f"a table holds means, which {type(loss).__name__} does not estimate")
+        super().check_fit(checks, data, loss)
+
+
+class _MeanFitter(_TableFitter):
+    def permitted(self) -> jax.Array:
+        counts = jnp.where(self.legal(), self.counts, 0)
+        qualified = (counts > 0) & (counts >= self.model.min_count)
+        favourite = (counts > 0) & jax.nn.one_hot(counts.argmax(1), counts.shape[1], dtype=bool)
+        return jnp.where(qualified.any(1, keepdims=True), qualified, favourite)
+
+    def regress(self, params: jax.Array, target: jax.Array, memory: None) -> Fit:
+        counts = jnp.where(self.counts > 0, self.counts, jnp.inf)
+        # Summing corrections instead of targets keeps the rounding of long float32 sums small.
+        error = target[:, 0] - (params - self._margin()).ravel()[self.cell]
+        weighted = self.rows.row_weight * error
+        correction = self.per_cell(weighted) / counts
+        spread = self.shards.sum((weighted * error).sum()) - (self.counts * correction**2).sum()
+        return Fit(params + correction, jnp.maximum(spread, 0))
+
+    def _margin(self) -> jax.Array:
+        low, high = self.loss.value_range
+        counts = jnp.where(self.counts > 0, self.counts, jnp.inf)
+        return self.model.pessimism * (high - low) / jnp.sqrt(counts)
+
 
 @pytree
 class FiniteClass(TableModel):
     """K candidate functions, `tables` [K, S, A]. A fit scores them all and keeps the best."""
 
     tables: Any
+    default_max_iterations: ClassVar[int] = 2000
 
     def __post_init__(self) -> None:
         tables = as_array("tables", self.tables, float_dtype())
@@ -80,3 +162,36 @@ class FiniteClass(TableModel):
         if self.tables.shape[-1] != num_actions:
             raise ValueError(f"tables has {self.tables.shape[-1]} actions, the data {num_actions}")
         return self.tables[0]
+
+    def fitter(self, regression: Regression) -> Fitter:
+        return _BestOfClass(self, regression)
+
+    def default_value_range(self, data: Data, discount: jax.Array) -> Range:
+        """The paper's [0, 1], unless the class or the costs leave it."""
+        low, high = default_range(data, jnp.zeros_like(discount))
+        least, most = jnp.minimum(self.tables.min(), 0), jnp.maximum(self.tables.max(), 0)
+        # With room to spare: at an end of the range, log-loss is infinite.
+        return 1.1 * (low + least), jnp.where(jnp.maximum(high, most) > 1, 1.1 * (high + most), 1)
+
+    def check_fit(self, checks: Checks, data: Data, loss: Loss) -> None:
+        if not isinstance(loss, ScalarLoss):
+            name = type(loss).__name__
+            raise ValueError(f"FiniteClass holds values, but {name} needs histograms")
+        super().check_fit(checks, data, loss)
+
+
+class _BestOfClass(_TableFitter):
+    def permitted(self) -> jax.Array:
+        return self.legal() & (self.logged() > 0)[None]
+
+    def regress(self, params: jax.Array, target: jax.Array, memory: None) -> Fit:
+        loss = self.loss
+        assert isinstance(loss, ScalarLoss)
+        wanted = loss.target(target[:, 0], jnp.zeros(()), target)
+
+        def row_losses(table: jax.Array) -> jax.Array:
+            outputs = loss.outputs_for(table).ravel()[self.cell, None]
+            return self.rows.row_weight * loss(outputs, wanted)
+
+        totals = self.shards.sum(jax.lax.map(lambda t: row_losses(t).sum(), self.model.tables))
+        return Fit(self.model.tables[totals.argmin()], totals.min(), len(totals))

@@ -1,8 +1,7 @@
 """Solvers minimise one objective and report a status. They know nothing of RL."""
 
-from fqi_jax.solvers.base import Objective, SolveInfo
 from fqi_jax.solvers.bfgs import BFGS
-from fqi_jax.solvers.quasi_newton import LBFGS, QuasiNewton
+from fqi_jax.solvers.quasi_newton import LBFGS, Objective, QuasiNewton, SolveInfo
 from fqi_jax.solvers.stochastic import Adam, RMSProp, Stochastic
 
 __all__ = [

@@ -1,13 +1,15 @@
 """Textbook BFGS with a dense inverse Hessian: the solver that the paper names."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from fqi_jax._pytree import pytree, static
 from fqi_jax.solvers.quasi_newton import QuasiNewton
+
+if TYPE_CHECKING:
+    import optax
 
 MAX_PARAMETERS = 8192
 
@@ -53,5 +55,7 @@ class BFGS(QuasiNewton):
     whiten: bool = static(default=False, kw_only=True)
     restart: int | None = static(default=None, kw_only=True)
 
-    def optimiser(self, whitened: bool) -> optax.GradientTransformation:
+    def optimiser(self, whitened: bool) -> "optax.GradientTransformation":
+        import optax
+
         return optax.GradientTransformation(_init, _update)

@@ -5,11 +5,12 @@ more small operations around each evaluation, which is what a small fit spends i
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
+
+from fqi_jax._backend import tree_where
 
 MAX_TRIALS = 25
 DECREASE, FLATTENING = 1e-4, 0.9
@@ -32,7 +33,7 @@ class _Bracket(NamedTuple):
 
 
 def search(
-    evaluate: Callable[[jax.Array], Any],
+    evaluate: Callable[[jax.Array], tuple[jax.Array, jax.Array]],
     position: jax.Array,
     direction: jax.Array,
     value: jax.Array,
@@ -51,7 +52,7 @@ def search(
             (rise <= DECREASE * length * slope - noise)
             | ((rise <= noise) & (new_slope <= (2 * DECREASE - 1) * slope))
         )
-        best: Any = optax.tree.where(lower, (length, new_value, new_grad), bracket.best)
+        best = tree_where(lower, (length, new_value, new_grad), bracket.best)
         too_long = jnp.where(lower, bracket.too_long, length)
         # The next trial is where the slope's secant crosses zero, kept well inside the bracket.
         share = jnp.where(lower, 0.5, jnp.nan_to_num(slope / (slope - new_slope)))

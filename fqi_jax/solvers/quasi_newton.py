@@ -1,24 +1,50 @@
 """One safeguarded driver for L-BFGS and BFGS. docs/solver.md gives the reasons."""
 
 import abc
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
 
+from fqi_jax._backend import Params, tree_add, tree_where, when
 from fqi_jax._checks import Checks, check_count
 from fqi_jax._pytree import pytree, static
-from fqi_jax.solvers import line_search, whitening
-from fqi_jax.solvers.base import Objective, SolveInfo
+from fqi_jax.solvers import line_search
 from fqi_jax.status import Status, flag
+
+if TYPE_CHECKING:
+    import optax  # slow to import, and not needed to act
+
+
+class Objective(NamedTuple):
+    """A function of `params`, with optional knowledge of its shape."""
+
+    value_and_grad: Callable[[Params], tuple[jax.Array, Params]]
+
+    curvature: Callable[[jax.Array], jax.Array] | None = None
+    """For params [G, W, F]: G matrices [F, F], each close to the Hessian of one group's rows."""
+
+    reach: Callable[[jax.Array, jax.Array], jax.Array] | None = None
+    """(direction, limit) -> how far the direction moves any logit; a bound will do if it is
+    within the limit."""
+
+    unit: ArrayLike = 1.0
+    """What `atol` is measured in."""
+
+
+class SolveInfo(NamedTuple):
+    loss: jax.Array
+    evaluations: jax.Array
+    status: jax.Array
 
 
 class _Point(NamedTuple):
-    position: Any
+    position: Params
     value: jax.Array
-    grad: Any
+    grad: Params
     iterations: jax.Array
     evaluations: jax.Array
     stalled: jax.Array
@@ -48,40 +74,41 @@ class QuasiNewton(abc.ABC):
         Checks().number("atol", self.atol, 0)
 
     @abc.abstractmethod
-    def optimiser(self, whitened: bool) -> optax.GradientTransformation:
+    def optimiser(self, whitened: bool) -> "optax.GradientTransformation":
         """Turns the gradient at a position into a search direction."""
 
-    def no_whitener(self, objective: Objective, params: Any) -> jax.Array | None:
+    def no_whitener(self, objective: Objective, params: Params) -> jax.Array | None:
         """What to pass to `minimise` before any whitener has been built."""
         if objective.curvature is None or not self.whiten:
             return None
         return jnp.full_like(jax.eval_shape(objective.curvature, params), jnp.nan)
 
     def minimise(
-        self, objective: Objective, params: Any, whitener: Any = None, refresh: Any = True
-    ) -> tuple[Any, Any, SolveInfo]:
+        self, objective: Objective, params: Params, whitener: jax.Array | None = None,
+        refresh: ArrayLike = True, eager: bool = False,
+    ) -> tuple[Params, jax.Array | None, SolveInfo]:  # fmt: skip
         """Returns the minimiser, the last whitener and a report.
 
         A `whitener` from a similar objective saves building one if `params` is clearly optimal
-        already. Without `refresh`, it also serves until the first restart.
+        already. Without `refresh`, it also serves until the first restart. With `eager`, a step
+        is tried even from a point that meets the tolerance.
         """
         if whitener is None:
             whitener = self.no_whitener(objective, params)
 
-        def rebuilt(at: Any) -> jax.Array:
+        def rebuilt(at: jax.Array) -> jax.Array:
             assert objective.curvature is not None
-            return whitening.inverse_factor(objective.curvature(at))
+            return inverse_factor(objective.curvature(at))
 
         def run_round(carry: tuple[_Point, Any, jax.Array]) -> tuple[_Point, Any, jax.Array]:
             point, whitener, _ = carry
             value, grad = objective.value_and_grad(point.position)
             if whitener is not None:
-                old = whitener
-                idle = self._converged(value, whitening.to_whitened(old, grad))
+                idle = self._converged(objective, value, _to_whitened(whitener, grad))
                 stale = (refresh | (point.iterations > 0)) & ~idle
-                whitener = jax.lax.cond(stale, rebuilt, lambda _: old, point.position)
+                whitener = when(stale, lambda: rebuilt(point.position), whitener)
             point, converged = self._descend(
-                objective, point._replace(value=value, grad=grad), whitener
+                objective, point._replace(value=value, grad=grad), whitener, eager
             )
             return point, whitener, converged
 
@@ -99,11 +126,11 @@ class QuasiNewton(abc.ABC):
         status = jnp.where(finite & ~converged, status, flag(~finite, Status.NON_FINITE))
         return point.position, whitener, SolveInfo(point.value, point.evaluations, status)
 
-    def _converged(self, value: jax.Array, grad: jax.Array) -> jax.Array:
-        return (grad**2).sum() <= self.rtol * jnp.abs(value) + self.atol
+    def _converged(self, objective: Objective, value: jax.Array, grad: jax.Array) -> jax.Array:
+        return (grad**2).sum() <= self.rtol * jnp.abs(value) + self.atol * objective.unit
 
     def _descend(
-        self, objective: Objective, start: _Point, whitener: jax.Array | None
+        self, objective: Objective, start: _Point, whitener: jax.Array | None, eager: bool
     ) -> tuple[_Point, jax.Array]:
         """Iterate in fixed coordinates, until convergence, a stall or the next restart."""
         origin, unravel = ravel_pytree(start.position)
@@ -112,14 +139,14 @@ class QuasiNewton(abc.ABC):
         if whitener is not None and self.restart is not None:
             limit = jnp.minimum(limit, start.iterations + self.restart)
 
-        def as_change(step: jax.Array) -> Any:
-            return whitening.to_params(whitener, unravel(step))
+        def as_change(step: jax.Array) -> Params:
+            return _to_params(whitener, unravel(step))
 
-        def flat(grad: Any) -> jax.Array:
-            return ravel_pytree(whitening.to_whitened(whitener, grad))[0]
+        def flat(grad: Params) -> jax.Array:
+            return ravel_pytree(_to_whitened(whitener, grad))[0]
 
         def evaluate(step: jax.Array) -> tuple[jax.Array, jax.Array]:
-            value, grad = objective.value_and_grad(optax.tree.add(start.position, as_change(step)))
+            value, grad = objective.value_and_grad(tree_add(start.position, as_change(step)))
             return value, flat(grad)
 
         def iterate(carry: tuple[_Point, Any]) -> tuple[_Point, Any]:
@@ -134,8 +161,10 @@ class QuasiNewton(abc.ABC):
 
         def unfinished(carry: tuple[_Point, Any]) -> jax.Array:
             point = carry[0]
-            done = self._converged(point.value, point.grad) | point.stalled
-            return ~done & (point.iterations < limit)
+            done = self._converged(objective, point.value, point.grad)
+            if eager:
+                done &= point.iterations > 0
+            return ~done & ~point.stalled & (point.iterations < limit)
 
         grad = flat(start.grad)
         finite = jnp.isfinite(start.value) & jnp.isfinite(grad).all()
@@ -144,9 +173,10 @@ class QuasiNewton(abc.ABC):
             start.iterations, start.evaluations + 1, ~finite,
         )  # fmt: skip
         point, _ = jax.lax.while_loop(unfinished, iterate, (point, optimiser.init(point.position)))
-        moved = optax.tree.add(start.position, as_change(point.position))
-        params = optax.tree.where(finite, moved, start.position)
-        return point._replace(position=params, grad=None), self._converged(point.value, point.grad)
+        moved = tree_add(start.position, as_change(point.position))
+        params = tree_where(finite, moved, start.position)
+        converged = self._converged(objective, point.value, point.grad)
+        return point._replace(position=params, grad=None), converged
 
 
 @pytree
@@ -155,8 +185,35 @@ class LBFGS(QuasiNewton):
 
     memory: int = static(default=10, kw_only=True)
 
-    def optimiser(self, whitened: bool) -> optax.GradientTransformation:
+    def optimiser(self, whitened: bool) -> "optax.GradientTransformation":
+        import optax
+
         memory = self.memory
         if whitened and self.restart is not None:  # more would never be filled
             memory = max(1, min(memory, self.restart - 1))
         return optax.lbfgs(memory_size=memory, scale_init_precond=not whitened, linesearch=None)
+
+
+def inverse_factor(hessian: jax.Array) -> jax.Array:
+    """The inverse of L, where L L' is each damped matrix of `hessian` [G, F, F].
+
+    It whitens: in its coordinates, a linear model's objective is nearly a round bowl.
+    """
+    eye = jnp.broadcast_to(jnp.eye(hessian.shape[-1], dtype=hessian.dtype), hessian.shape)
+    diagonal = jnp.diagonal(hessian, axis1=1, axis2=2)[:, None]
+    rounding = 16 * jnp.finfo(hessian.dtype).eps
+    damped = hessian + eye * (rounding * diagonal + 1e-12)
+    factor = jnp.linalg.cholesky(damped, symmetrize_input=False)
+    inverse = jax.lax.linalg.triangular_solve(factor, eye, left_side=True, lower=True)
+    failed = ~jnp.isfinite(inverse).all((1, 2), keepdims=True)
+    return jnp.where(failed, eye * jax.lax.rsqrt(diagonal + 1e-12), inverse)
+
+
+def _to_params(whitener: jax.Array | None, step: jax.Array) -> jax.Array:
+    """A whitened step [G, W, F] as a change of the parameters."""
+    return step if whitener is None else jnp.einsum("gwe,gef->gwf", step, whitener)
+
+
+def _to_whitened(whitener: jax.Array | None, grad: jax.Array) -> jax.Array:
+    """A gradient [G, W, F] in the whitened coordinates."""
+    return grad if whitener is None else jnp.einsum("gef,gwf->gwe", whitener, grad)

@@ -1,12 +1,13 @@
 """Minibatch optimisers, stored as settings so that equal ones share their compiled programs."""
 
 import abc
-from typing import Any
-
-import optax
+from typing import TYPE_CHECKING, Any
 
 from fqi_jax._checks import Checks
 from fqi_jax._pytree import pytree
+
+if TYPE_CHECKING:
+    import optax
 
 
 @pytree
@@ -24,7 +25,7 @@ class Stochastic(abc.ABC):
             Checks().number("anneal", self.anneal, 1)
 
     @abc.abstractmethod
-    def direction(self) -> optax.GradientTransformation:
+    def direction(self) -> "optax.GradientTransformation":
         """Turns gradients into steps, before the learning rate."""
 
     def rate(self, updates: Any) -> Any:
@@ -35,7 +36,9 @@ class Stochastic(abc.ABC):
 
 @pytree
 class Adam(Stochastic):
-    def direction(self) -> optax.GradientTransformation:
+    def direction(self) -> "optax.GradientTransformation":
+        import optax
+
         return optax.scale_by_adam(eps=self.epsilon)
 
 
@@ -47,5 +50,7 @@ class RMSProp(Stochastic):
     epsilon: Any = 1e-5
     decay: Any = 0.95
 
-    def direction(self) -> optax.GradientTransformation:
+    def direction(self) -> "optax.GradientTransformation":
+        import optax
+
         return optax.scale_by_stddev(self.decay, self.epsilon)

@@ -43,6 +43,7 @@ def concentrability(mdp: FiniteMDP, mu: Any, steps: int = 1000) -> jax.Array:
     return jnp.where(reach > 0, reach / jnp.min(jnp.asarray(mu), -1), 0).max()
 
 
+@jax.default_matmul_precision("highest")
 def greedy_bound(mdp: FiniteMDP, f: jax.Array, steps: int = 1000) -> jax.Array:
     """Proposition B.2: a bound on the suboptimality of the greedy policy of `f` >= 0."""
     q = mdp.optimal_q()

@@ -1,14 +1,13 @@
 """The fast path for feature models: grouped rows, and analytic gradients and curvature."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from fqi_jax._backend import on_cpu, unfused
-from fqi_jax.regression.base import SolvedRegression, sum_over_chunks
-from fqi_jax.regression.blocks import group_by_action
+from fqi_jax._backend import on_cpu, sum_over_chunks, unfused
+from fqi_jax.models.fitter import Regression, SolvedFitter
+from fqi_jax.models.linear.blocks import group_by_action
 from fqi_jax.solvers import Objective
 
 CACHED_FEATURES = 2**28
@@ -20,7 +19,7 @@ class _Chunk(NamedTuple):
     action: jax.Array  # [K]
     filled: jax.Array  # [K, B]
     weight: jax.Array | None  # [K, B]
-    target: Any = None  # [K, B, W]
+    target: jax.Array | None = None  # [K, B, W]
 
     def weigh(self, x: jax.Array) -> jax.Array:
         """`x` [K, B, ...] times the weights. A final `where` also keeps XLA from fusing a product
@@ -31,9 +30,10 @@ class _Chunk(NamedTuple):
         )
 
 
-@dataclasses.dataclass
-class LinearRegression(SolvedRegression):
-    def __post_init__(self) -> None:
+class LinearFitter(SolvedFitter):
+    def __init__(self, model: Any, regression: Regression) -> None:
+        super().__init__(model, regression)
+        self.params = regression.start
         rows, dtype = self.rows, self.params.dtype
         row_size = self.model.row_size(self.params)
         self.blocks = blocks = group_by_action(rows.action, rows.num_actions, row_size)
@@ -44,7 +44,7 @@ class LinearRegression(SolvedRegression):
         weight = None if rows.weight is None else blocks.gather(rows.weight)
         filled = blocks.filled if weight is None else blocks.filled & (weight > 0)
         self.chunks = _Chunk(inputs, blocks.action, filled, weight)
-        self.penalty = (self.ridge * jnp.ones(self.params.shape[-1], dtype)).at[0].set(0)
+        self.penalty = (regression.ridge * jnp.ones(self.params.shape[-1], dtype)).at[0].set(0)
 
     def logged(self) -> jax.Array:
         if self.rows.weight is not None:

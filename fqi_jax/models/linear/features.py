@@ -11,6 +11,8 @@ from fqi_jax._checks import float_dtype
 from fqi_jax._pytree import pytree, replace, static
 from fqi_jax.data import Data
 from fqi_jax.models.base import Model
+from fqi_jax.models.fitter import Fitter, Regression
+from fqi_jax.models.linear.fitter import LinearFitter
 
 MAX_FEATURES = 8192
 """The solver keeps an F x F matrix per action: 256 MiB each at this size."""
@@ -25,6 +27,8 @@ def check_feature_count(count: int, what: str) -> None:
 @pytree
 class FeatureModel(Model):
     """One weight vector per action and output: `params` is [A, W, F]."""
+
+    default_max_iterations: ClassVar[int] = 2000
 
     bounded: ClassVar[bool] = False
     """Whether all features lie in [-1, 1], which lets the solver bound a step without a pass."""
@@ -46,6 +50,14 @@ class FeatureModel(Model):
         features = self.basis(obs.reshape(len(obs), -1).T[None].astype(params.dtype))[0]
         outputs = jnp.matmul(params.reshape(-1, len(features)), features, precision="highest")
         return jnp.moveaxis(outputs.reshape(*params.shape[:2], -1), -1, 0)
+
+    def fitter(self, regression: Regression) -> Fitter:
+        if type(self).apply is not FeatureModel.apply:  # the fast path knows only `basis`
+            return super().fitter(regression)
+        return LinearFitter(self, regression)
+
+    def penalised(self, params: jax.Array) -> list[jax.Array]:
+        return [params[..., 1:]]
 
     def row_size(self, params: jax.Array) -> int:
         return params.shape[-1] + params.shape[-2] - 1

@@ -1,18 +1,16 @@
 """The default range of values, from the data's costs. Costs themselves are never shifted."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
-from fqi_jax._backend import unfused
+from fqi_jax._backend import unfused, when
 from fqi_jax._checks import Checks, as_array, check_shape, float_dtype, is_traced
 from fqi_jax.data import Data, Episodes, Transitions
 
 Range = tuple[jax.Array, jax.Array]
 
 
-def checked_range(checks: Checks, value_range: Any) -> Any:
+def checked_range(checks: Checks, value_range: object) -> Range | None:
     if value_range is None:
         return None
     pair = as_array("value_range", value_range, float_dtype())
@@ -22,7 +20,7 @@ def checked_range(checks: Checks, value_range: Any) -> Any:
     return pair[0], pair[1]
 
 
-def require_bounded_returns(data: Data, discount: Any) -> None:
+def require_bounded_returns(data: Data, discount: jax.Array) -> None:
     """Refuse data from which no range follows. Under a trace the range is NaN instead."""
     if isinstance(data, Episodes) or data.episode is not None or is_traced(data, discount):
         return
@@ -40,11 +38,8 @@ def default_range(data: Data, discount: jax.Array) -> Range:
         steps = (discount ** jnp.arange(data.horizon, dtype=low.dtype)).sum()
         return _widened(*(jnp.where(ongoing, side * steps, side) for side in (low, high)))
     low, high, ongoing = _cost_hull(data)
-    returns = jax.lax.cond(
-        discount < 1,
-        lambda: (low / (1 - discount), high / (1 - discount)),
-        lambda: _logged_returns(data),
-    )
+    bounds = low / (1 - discount), high / (1 - discount)
+    returns = when(discount >= 1, lambda: _logged_range(data), bounds)
     return _widened(jnp.where(ongoing, returns[0], low), jnp.where(ongoing, returns[1], high))
 
 
@@ -73,17 +68,26 @@ def _episode_cost_hull(data: Episodes) -> tuple[jax.Array, jax.Array, jax.Array]
     return jnp.minimum(lows.min(), 0), jnp.maximum(highs.max(), 0), ongoing
 
 
-def _logged_returns(rows: Transitions) -> Range:
+def _logged_range(rows: Transitions) -> Range:
     """The range of the returns from every row, doubled: a new policy may pass the logged ones."""
     if rows.episode is None:
         return jnp.full((), jnp.nan, rows.cost.dtype), jnp.full((), jnp.nan, rows.cost.dtype)
+    returns = logged_returns(rows, jnp.ones((), rows.cost.dtype))
+    return 2 * jnp.minimum(returns.min(), 0), 2 * jnp.maximum(returns.max(), 0)
+
+
+def logged_returns(rows: Transitions, discount: jax.Array) -> jax.Array:
+    """The discounted sum [N] of the costs from each row to the end of its episode."""
+    assert rows.episode is not None
     order = jnp.argsort(rows.episode, stable=True)
     episode, cost = rows.episode[order], jnp.where(rows.row_weight > 0, rows.cost, 0)[order]
 
-    def add(later: jax.Array, row: Any) -> tuple[jax.Array, jax.Array]:
-        total = row[0] + jnp.where(row[1], later, 0)
-        return total, total
+    # Each pass doubles the rows that a sum covers, so the passes grow with the log of the length.
+    def double(sums: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        total, carried, reach = sums
+        later, further = jnp.roll(total, -reach), jnp.roll(carried, -reach)
+        return total + carried * later, carried * further, 2 * reach
 
-    continues = episode == jnp.roll(episode, -1)
-    _, returns = jax.lax.scan(add, jnp.zeros((), cost.dtype), (cost, continues), reverse=True)
-    return 2 * jnp.minimum(returns.min(), 0), 2 * jnp.maximum(returns.max(), 0)
+    carried = jnp.where(jnp.append(episode[1:] == episode[:-1], False), discount, 0)
+    sums = jax.lax.while_loop(lambda s: (s[1] > 0).any(), double, (cost, carried, jnp.int32(1)))
+    return jnp.zeros_like(cost).at[order].set(sums[0])

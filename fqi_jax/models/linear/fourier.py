@@ -11,7 +11,7 @@ from fqi_jax._checks import check_count, float_dtype
 from fqi_jax._fast_math import cos_turns
 from fqi_jax._pytree import pytree, replace, static
 from fqi_jax.data import Data
-from fqi_jax.models.features import FeatureModel, check_feature_count, standardised
+from fqi_jax.models.linear.features import FeatureModel, check_feature_count, standardised
 
 
 def _waves(frequencies: jax.Array, phases: jax.Array, x: jax.Array) -> jax.Array:

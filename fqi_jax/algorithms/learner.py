@@ -2,33 +2,32 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.sharding import Mesh, PartitionSpec
+from jax.typing import ArrayLike
 
-from fqi_jax._backend import Shards, lanes_in_turn, on_cpu
+from fqi_jax._backend import Params, Shards, lanes_in_turn, on_cpu, running_on
 from fqi_jax._checks import is_traced
 from fqi_jax._pytree import pytree, replace, static
-from fqi_jax.algorithms.bellman import backup
+from fqi_jax.algorithms.bellman import Bellman
 from fqi_jax.data import Transitions
 from fqi_jax.data.replay import Replay, Rows
-from fqi_jax.iteration.problem import Info
-from fqi_jax.models import Neural
+from fqi_jax.models.fitter import of_action
 from fqi_jax.policy import Policy
-from fqi_jax.regression.autodiff import of_action
 from fqi_jax.solvers import Stochastic
-from fqi_jax.status import Status, flag
+from fqi_jax.status import Info, Status, flag
 
 
 class _Tally(NamedTuple):
     """Sums over updates."""
 
-    loss: Any = 0.0
-    clipped: Any = 0.0
+    loss: ArrayLike = 0.0
+    clipped: ArrayLike = 0.0
 
 
 @pytree
@@ -36,20 +35,23 @@ class Learner:
     """A DQN's settings and its whole state. Make one with `dqn_start`."""
 
     policy: Policy
-    target: Any  # the target network's parameters
+    target: Params  # the target network's parameters
     moments: list[jax.Array]  # the optimiser's state
     updates: jax.Array  # made so far; with `seed`, this decides the next batch
     seed: jax.Array
     status: jax.Array
     solver: Stochastic
-    discount: Any
-    target_period: Any
-    cql: Any
+    discount: jax.Array
+    target_period: jax.Array
+    cql: jax.Array | None
     batch_size: int = static()
     double_q: bool = static()
 
     def train(
-        self, data: Transitions | Replay, updates: Any, devices: Sequence[Any] | None = None
+        self,
+        data: Transitions | Replay,
+        updates: ArrayLike,
+        devices: Sequence[jax.Device] | None = None,
     ) -> tuple["Learner", Info]:
         """Make `updates` more updates, with each batch split across `devices`.
 
@@ -61,26 +63,25 @@ class Learner:
             devices = tuple(devices)
             if self.batch_size % len(devices):
                 raise ValueError(f"{len(devices)} devices do not divide {self.batch_size=}")
-        # A user's network may hold XLA's convolutions, which a CPU runs slowly inside a loop.
-        if (
-            on_cpu()
-            and isinstance(self.policy.model, Neural)
-            and not is_traced(self, replay, updates)
-        ):
-            trained, tally = self, _Tally()
-            for _ in range(int(updates)):
-                trained, tally = _steps(trained, tally, replay, None, devices)
-        else:
-            trained, tally = _steps(self, _Tally(), replay, updates, devices)
+        with running_on(devices):
+            from_host = on_cpu() and self.policy.model.slow_in_loops
+            if from_host and not is_traced(self, replay, updates):
+                trained, tally = self, _Tally()
+                for _ in range(np.asarray(updates, int)):
+                    trained, tally = _steps(trained, tally, replay, None, devices)
+            else:
+                trained, tally = _steps(self, _Tally(), replay, updates, devices)
         return _concluded(self, trained, tally)
 
     def update(self, batch: Transitions, shards: Shards = Shards()) -> tuple["Learner", _Tally]:  # noqa: B008
         """One step on `batch`."""
         policy, loss = self.policy, self.policy.link
         judge = policy if self.double_q else None
-        targets = backup(replace(policy, params=self.target), batch, self.discount, judge=judge)
+        targets = Bellman(batch, loss, self.discount).backup(
+            replace(policy, params=self.target), judge
+        )
 
-        def objective(params: Any) -> jax.Array:
+        def objective(params: Params) -> jax.Array:
             outputs, candidates = replace(policy, params=params).outputs(batch.obs, batch.allowed)
             losses = loss(of_action(outputs, batch.action), targets.target)
             if self.cql is not None:
@@ -109,11 +110,19 @@ def _conservative_penalty(q: jax.Array, action: jax.Array, candidates: jax.Array
 
 
 @functools.partial(jax.jit, static_argnames="devices")
-def _steps(learner: Learner, tally: _Tally, replay: Replay, count: Any, devices: Any) -> Any:
+def _steps(
+    learner: Learner,
+    tally: _Tally,
+    replay: Replay,
+    count: ArrayLike | None,
+    devices: tuple[jax.Device, ...] | None,
+) -> tuple[Learner, _Tally]:
     """`count` updates in a loop, or one with no loop if it is None."""
     shards = Shards(None if devices is None else "batch")
 
-    def run(learner: Learner, tally: _Tally, replay: Replay, count: Any) -> Any:
+    def run(
+        learner: Learner, tally: _Tally, replay: Replay, count: ArrayLike | None
+    ) -> tuple[Learner, _Tally]:
         def step(carry: tuple[Learner, _Tally]) -> tuple[Learner, _Tally]:
             now, so_far = carry
             key = jax.random.fold_in(jax.random.key(now.seed), now.updates)

@@ -32,9 +32,11 @@ def _unchecked(array: jax.Array, index: Any) -> jax.Array:
     return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def group_by_action(action: jax.Array, num_actions: int, row_size: int) -> Blocks:
+def group_by_action(
+    action: jax.Array, num_actions: int, row_size: int, size: int | None = None
+) -> Blocks:
     rows, spare = len(action), -len(action) % WORD
-    size = 2 ** min(10, max(3, round(math.log2(8 * rows / num_actions) / 2)))
+    size = size or 2 ** min(10, max(3, round(math.log2(8 * rows / num_actions) / 2)))
     needed = (rows + spare + num_actions * (size - 1)) // size
     chunks = max(1, needed * size // chunk_rows(row_size))
     if on_cpu() and chunks <= 16:  # these fit the last-level cache, and each chunk costs a copy
@@ -45,7 +47,9 @@ def group_by_action(action: jax.Array, num_actions: int, row_size: int) -> Block
     last = num_actions - 1
     words = jnp.full(rows + spare, last, jnp.int32)
     words = jax.lax.dynamic_update_slice(words, jnp.clip(action, 0, last), (0,)).reshape(-1, WORD)
-    slot, counts, first_block = _counting_sort(words, num_actions, size)
+    slot, counts, first_block = (_counting_sort if on_cpu() else _running_count)(
+        words, num_actions, size
+    )
     counts = counts.at[last].add(-spare)
     row = jnp.zeros(math.prod(shape), jnp.int32).at[slot.ravel()].set(
         jnp.minimum(jnp.arange(words.size, dtype=jnp.int32), rows - 1),
@@ -58,16 +62,29 @@ def group_by_action(action: jax.Array, num_actions: int, row_size: int) -> Block
     return Blocks(row.reshape(shape), filled.reshape(shape), owner.reshape(shape[:2]), counts)
 
 
+def _running_count(words: jax.Array, num_actions: int, size: int) -> tuple[jax.Array, ...]:
+    """Each row's slot, from one cumulative sum, which an accelerator runs in parallel."""
+    chosen = jax.nn.one_hot(words.ravel(), num_actions, dtype=jnp.int32, axis=0)
+    running = jnp.cumsum(chosen, 1)
+    counts = running[:, -1]
+    first_block = _first_blocks(counts, size)
+    return (chosen * (first_block[:, None] * size + running - 1)).sum(0), counts, first_block
+
+
+def _first_blocks(counts: jax.Array, size: int) -> jax.Array:
+    blocks = -(-counts // size)
+    return jnp.cumsum(blocks) - blocks
+
+
 def _counting_sort(words: jax.Array, num_actions: int, size: int) -> tuple[jax.Array, ...]:
-    """Each row's slot. Counting bits, a word of rows at a time, shortens the cumulative sum."""
+    """The same on a CPU. Counting bits, a word of rows at a time, shortens the cumulative sum."""
     bit = (jnp.uint32(1) << jnp.arange(WORD, dtype=jnp.uint32))[None]
     chosen = words[None] == jnp.arange(num_actions, dtype=jnp.int32)[:, None, None]
     bits = jnp.where(chosen, bit[None], 0).sum(-1, dtype=jnp.uint32)
     per_word = jax.lax.population_count(bits).astype(jnp.int32)
     running = jnp.cumsum(per_word, 1)
     counts = running[:, -1]
-    blocks = -(-counts // size)
-    first_block = jnp.cumsum(blocks) - blocks
+    first_block = _first_blocks(counts, size)
 
     def own(per_action: jax.Array) -> jax.Array:
         if num_actions > 8:

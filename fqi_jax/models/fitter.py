@@ -1,0 +1,173 @@
+"""A fitter binds a model to fixed rows, and regresses on whatever targets it is given."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from fqi_jax._backend import Params, Shards, chunk_rows, sum_over_chunks, tree_add
+from fqi_jax.data import Transitions
+from fqi_jax.losses import Loss, Targets
+from fqi_jax.solvers import Objective, QuasiNewton
+from fqi_jax.status import Info
+
+REWHITEN_EVERY = 8
+
+
+class Regression(NamedTuple):
+    """What stays the same from one set of targets to the next."""
+
+    rows: Transitions
+    loss: Loss
+    solver: QuasiNewton
+    ridge: jax.Array
+    start: Params  # from the model's `init`
+    shards: Shards  # sums over rows go through this, as the rows may be split over devices
+    repeated: bool = False  # these rows will meet many sets of targets
+    eager: bool = False  # follow even the smallest change of the targets
+
+
+class Fit(NamedTuple):
+    """The outcome of one regression."""
+
+    params: Params
+    loss: ArrayLike = 0.0
+    evaluations: ArrayLike = 1
+    status: ArrayLike = 0
+    memory: Any = None  # the fitter's own, handed back at the next regression
+
+
+class Solution(NamedTuple):
+    """Parameters at the fixed point. The last entry of `info` has the status of the whole run."""
+
+    params: Params
+    info: Info
+
+
+class Equation(NamedTuple):
+    """The Bellman equation on a fitter's rows, for fitters that can solve it directly."""
+
+    discount: jax.Array
+    tolerance: jax.Array
+    max_iterations: int
+    permitted: jax.Array  # [A] or [S, A], the actions that a next state may back up from
+    follow: jax.Array | None  # the next action [N] or its probabilities [N, A], if not the best
+    dead_end: jax.Array  # the value of a next state with no such action
+
+    backup: Callable[[Params], Targets]
+    """The targets that some parameters give."""
+
+    targets: Callable[..., Targets]
+    """(ahead, opinion=None): the same from the outputs [N, A, W] at the next states. The next
+    action is the best by `opinion`, if that is given."""
+
+    error: Callable[..., jax.Array]
+    """(value, ahead, opinion=None): `value` [N] less the unclipped target, with little rounding."""
+
+    distance: Callable[[jax.Array, jax.Array], jax.Array]
+    """(change, value): the size of a change [N] of the rows' values, to hold against `tolerance`."""
+
+    report: Callable[[Targets, Fit], Info]
+    """The entry of `Info` for one step."""
+
+    repeat: Callable[[ArrayLike], Solution]
+    """(needed): the result of plain backups from the start. If `needed` is false, none is made."""
+
+
+class Fitter(abc.ABC):
+    """Lives inside one trace. A subclass lays the rows out once, in `__init__`."""
+
+    def __init__(self, model: Any, regression: Regression) -> None:
+        self.model, self.regression = model, regression
+        self.rows, self.loss, self.shards = regression.rows, regression.loss, regression.shards
+
+    @abc.abstractmethod
+    def regress(self, params: Params, target: jax.Array, memory: Any) -> Fit:
+        """Fit the outputs of the rows' actions to `target` [N, W], starting from `params`."""
+
+    def blank_memory(self) -> Any:
+        """The `memory` of the first regression."""
+        return None
+
+    def fixed_point(self, equation: Equation) -> Solution:
+        """Parameters that are the regression on their own targets."""
+        return equation.repeat(True)
+
+    def logged(self) -> jax.Array:
+        """The total weight [A] of each action's rows."""
+        chosen = self.rows.action[None] == jnp.arange(self.rows.num_actions)[:, None]
+        return self.shards.sum(jnp.where(chosen, self.rows.row_weight[None], 0).sum(1))
+
+    def permitted(self) -> jax.Array:
+        """The actions that the policy may choose: [A], or [S, A] for numbered states."""
+        permitted = self.logged() > 0
+        if self.rows.allowed is None:
+            return permitted
+        somewhere = (self.rows.allowed & (self.rows.row_weight > 0)[:, None]).sum(0)
+        return permitted & (self.shards.sum(somewhere) > 0)
+
+
+class SolvedFitter(Fitter):
+    """Hands an objective to the solver. It remembers the solver's whitener, and its age."""
+
+    @abc.abstractmethod
+    def objective(self, target: jax.Array) -> Objective: ...
+
+    def blank_memory(self) -> tuple[jax.Array | None, jax.Array]:
+        objective = self.objective(jnp.zeros((len(self.rows.cost), self.loss.width)))
+        return self.regression.solver.no_whitener(objective, self.regression.start), jnp.int32(0)
+
+    def regress(self, params: Params, target: jax.Array, memory: Any) -> Fit:
+        objective, (whitener, age) = self.objective(target), memory
+        if not self.loss.saturates:  # the loss is in the data's units, which may be tiny
+            objective = objective._replace(unit=jnp.minimum(1, self._mean_square(target)))
+        params, whitener, solve = self.regression.solver.minimise(
+            objective, params, whitener,
+            refresh=age % REWHITEN_EVERY == 0 if self.regression.repeated else True,
+            eager=self.regression.eager,
+        )  # fmt: skip
+        return Fit(params, *solve, memory=(whitener, age + 1))
+
+    def _mean_square(self, target: jax.Array) -> jax.Array:
+        weight = self.rows.row_weight
+        squares = jnp.where(weight > 0, weight * (target**2).sum(-1), 0)
+        total, count = self.shards.sum((squares.sum(), weight.sum()))
+        return jnp.where(total > 0, total / count, 1)
+
+
+class AutodiffFitter(SolvedFitter):
+    """The plain path for any model: full-batch gradients by automatic differentiation."""
+
+    def objective(self, target: jax.Array) -> Objective:
+        rows = self.rows
+        count = -(-len(target) // chunk_rows(self.model.row_size(self.regression.start)))
+
+        def chunked(column: jax.Array) -> jax.Array:
+            padding = [(0, -len(column) % count)] + [(0, 0)] * (column.ndim - 1)
+            return jnp.pad(column, padding).reshape(count, -1, *column.shape[1:])
+
+        chunks = jax.tree.map(chunked, (rows.obs, rows.action, rows.row_weight, target))
+
+        def summed_loss(params: Params, chunk: tuple[jax.Array, ...]) -> jax.Array:
+            obs, action, weight, wanted = chunk
+            outputs = of_action(self.model.apply(params, obs), action)
+            return (weight * self.loss(outputs, wanted)).sum()
+
+        def penalty(params: Params) -> jax.Array:
+            squares = sum((weights**2).sum() for weights in self.model.penalised(params))
+            return 0.5 * self.regression.ridge * squares
+
+        def value_and_grad(params: Params) -> tuple[jax.Array, Params]:
+            fit = sum_over_chunks(lambda c: jax.value_and_grad(summed_loss)(params, c), chunks)
+            return tree_add(self.shards.sum(fit), jax.value_and_grad(penalty)(params))
+
+        return Objective(value_and_grad)
+
+
+def of_action(outputs: jax.Array, action: jax.Array) -> jax.Array:
+    """From `outputs` [N, A, W], those [N, W] of each row's action."""
+    chosen = jnp.arange(outputs.shape[1])[None] == action[:, None]
+    return jnp.where(chosen[..., None], outputs, 0).sum(1)

@@ -1,0 +1,1 @@
+"""Models that are linear in features, and the fitter that they share."""
