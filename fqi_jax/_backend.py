@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from fqi_jax._pytree import pytree, static
 
@@ -52,7 +53,7 @@ def unfused(compute: Callable[[], T], non_negative: jax.Array) -> T:
     return jax.lax.cond(non_negative >= 0, compute, lambda: jax.tree.map(jnp.zeros_like, shapes))
 
 
-def when(needed: jax.Array, compute: Callable[[], T], otherwise: T) -> T:
+def when(needed: ArrayLike, compute: Callable[[], T], otherwise: T) -> T:
     """`compute()` if it is `needed`. Under vmap, a `cond` would run it though no lane needs it."""
     if on_cpu():
         return jax.lax.cond(needed, compute, lambda: otherwise)

@@ -65,8 +65,8 @@ class Policy:
             return jnp.zeros((*batch, self.num_actions)), jnp.zeros(batch, jnp.int32)
         decide = _decide if is_traced(self, columns) else _decide_padded
         q, action = decide(self, *columns)
-        results = q.reshape(*batch, self.num_actions), action.reshape(batch)
-        return results if is_traced(results) else jax.device_put(results)
+        place: Any = jnp.asarray if is_traced(q) else jax.device_put
+        return place(q.reshape(*batch, self.num_actions)), place(action.reshape(batch))
 
     def at_step(self, step: ArrayLike | None) -> "Policy":
         """The stationary policy that a finite-horizon one follows at `step`."""

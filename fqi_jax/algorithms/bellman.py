@@ -51,7 +51,7 @@ def look_ahead(
     link: Loss, outputs: jax.Array, candidates: jax.Array,
     follow: jax.Array | None, opinion: jax.Array | None,
 ) -> Ahead:  # fmt: skip
-    """From `outputs` [N, A, W], the best candidate's forecast, or that of the action to `follow`."""
+    """From `outputs` [N, A, W], the forecast of the best candidate, or of the one to `follow`."""
     if follow is None:
         supported = jnp.broadcast_to(candidates.any(-1), len(outputs)).astype(outputs.dtype)
         return Ahead(link.forecast(link.best(outputs, candidates, opinion)), supported)

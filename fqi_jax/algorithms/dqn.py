@@ -112,6 +112,7 @@ def dqn_start(
     period = checks.indices("target_period", as_array("target_period", target_period), 1, 2**31 - 1)
     cql = None if cql is None else checks.number("cql", cql, 0)
     solver = solver or Adam()
+    state: tuple[Policy, Params, list[jax.Array], jax.Array, jax.Array, jax.Array]
     state = _initial_state(key, data, loss, model, solver, discount, checks.status)
     return Learner(*state, solver, discount, period, cql, int(batch_size), bool(double_q))
 

@@ -1,7 +1,7 @@
 """Fitted Q-iteration: Algorithm 1 of the paper, and its finite-horizon form."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -144,7 +144,7 @@ def discounted(
         def unfinished(loop: _Loop) -> jax.Array:
             count, healthy = loop.info.count, (loop.info.last_status & Status.NON_FINITE) == 0
             wanted = loop.trail.goes_on(problem, count)
-            return needed & healthy & wanted & (count < problem.max_iterations)
+            return healthy & wanted & (count < problem.max_iterations) & needed
 
         first = _Loop(_unfitted(fitter), Trail.start(rows), Info.empty(problem.max_iterations))
         fit, trail, info = jax.lax.while_loop(unfinished, iterate, first)
@@ -160,7 +160,7 @@ def discounted(
 @jax.jit
 def solve(key: jax.Array, problem: Problem, data: Data, follow: jax.Array | None = None) -> Result:
     """The compiled core. `follow` gives each row's next action, in place of the best one."""
-    loop = backward if isinstance(data, Episodes) else discounted
+    loop: Callable[..., Result] = backward if isinstance(data, Episodes) else discounted
     fit = loop if problem.devices is None else functools.partial(fit_sharded, loop)
 
     def one(key: jax.Array, problem: Problem, data: Data, follow: jax.Array | None) -> Result:

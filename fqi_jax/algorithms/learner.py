@@ -149,7 +149,7 @@ def _steps(
 @jax.jit
 def _concluded(before: Learner, after: Learner, tally: _Tally) -> tuple[Learner, Info]:
     made = after.updates - before.updates
-    loss, clipped = (total / jnp.maximum(made, 1) for total in tally)
+    loss, clipped = (jnp.divide(total, jnp.maximum(made, 1)) for total in tally)
     finite = jnp.isfinite(loss + optax.tree.sum(after.policy.params))
     status = before.status | flag(~finite, Status.NON_FINITE)
     info = Info(loss, made, status | flag(clipped > 0.5, Status.MOSTLY_CLIPPED), clipped, made > 0)

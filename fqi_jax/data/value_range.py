@@ -8,6 +8,7 @@ from fqi_jax._checks import Checks, as_array, check_shape, float_dtype, is_trace
 from fqi_jax.data import Data, Episodes, Transitions
 
 Range = tuple[jax.Array, jax.Array]
+_Sums = tuple[jax.Array, jax.Array, jax.Array]
 
 
 def checked_range(checks: Checks, value_range: object) -> Range | None:
@@ -83,7 +84,7 @@ def logged_returns(rows: Transitions, discount: jax.Array) -> jax.Array:
     episode, cost = rows.episode[order], jnp.where(rows.row_weight > 0, rows.cost, 0)[order]
 
     # Each pass doubles the rows that a sum covers, so the passes grow with the log of the length.
-    def double(sums: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def double(sums: _Sums) -> _Sums:
         total, carried, reach = sums
         later, further = jnp.roll(total, -reach), jnp.roll(carried, -reach)
         return total + carried * later, carried * further, 2 * reach

@@ -9,9 +9,9 @@ import numpy as np
 
 from fqi_jax._checks import Checks, float_dtype
 from fqi_jax._pytree import replace
-from fqi_jax.data import Transitions, padded_size
 from fqi_jax.algorithms.fqi import solve
 from fqi_jax.algorithms.problem import Problem, Result
+from fqi_jax.data import Transitions, padded_size
 from fqi_jax.logs import MODELS
 from fqi_jax.logs.encoding import Encoder, Standardiser, StateNumbers
 from fqi_jax.logs.fingerprint import fingerprint

@@ -68,7 +68,7 @@ class Equation(NamedTuple):
     """(value, ahead, opinion=None): `value` [N] less the unclipped target, with little rounding."""
 
     distance: Callable[[jax.Array, jax.Array], jax.Array]
-    """(change, value): the size of a change [N] of the rows' values, to hold against `tolerance`."""
+    """(change, value): how large a change [N] of the rows' values is, in terms of `tolerance`."""
 
     report: Callable[[Targets, Fit], Info]
     """The entry of `Info` for one step."""

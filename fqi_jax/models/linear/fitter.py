@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from fqi_jax._backend import on_cpu, sum_over_chunks, unfused
-from fqi_jax.models.fitter import Regression, SolvedFitter
+from fqi_jax._backend import on_cpu, sum_over_chunks, tree_where, unfused
+from fqi_jax.losses import ScalarLoss
+from fqi_jax.models.fitter import Equation, Regression, Solution, SolvedFitter
 from fqi_jax.models.linear.blocks import group_by_action
+from fqi_jax.models.linear.fixed_point import MAX_UNKNOWNS, Newton
 from fqi_jax.solvers import Objective
 
 CACHED_FEATURES = 2**28
@@ -19,7 +21,7 @@ class _Chunk(NamedTuple):
     action: jax.Array  # [K]
     filled: jax.Array  # [K, B]
     weight: jax.Array | None  # [K, B]
-    target: jax.Array | None = None  # [K, B, W]
+    target: Any = None  # [K, B, W]
 
     def weigh(self, x: jax.Array) -> jax.Array:
         """`x` [K, B, ...] times the weights. A final `where` also keeps XLA from fusing a product
@@ -50,6 +52,14 @@ class LinearFitter(SolvedFitter):
         if self.rows.weight is not None:
             return super().logged()
         return self.shards.sum(self.blocks.counts).astype(self.params.dtype)
+
+    def fixed_point(self, equation: Equation) -> Solution:
+        if not isinstance(self.loss, ScalarLoss) or self.params.size > MAX_UNKNOWNS:
+            return equation.repeat(True)
+        penalty = jnp.diag(jnp.tile(self.penalty, len(self.params)))
+        newton = Newton(self.model.basis, penalty, self.regression, equation)
+        weights, info, settled = newton.solve(newton.constant_start())
+        return tree_where(settled, Solution(weights[:, None], info), equation.repeat(~settled))
 
     def objective(self, target: jax.Array) -> Objective:
         # Fused into the gather, the targets would be computed one row at a time.
