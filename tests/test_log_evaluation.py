@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import gymnasium
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -79,6 +80,16 @@ def test_cross_fitting_finds_nothing_in_noise_where_the_training_log_does():
     honest = fj.cross_fit(fj.read_log(log, **ROLES), 3, discount=0.5, resamples=20)
     assert honest.low < 1.5 * 0.4 < honest.high
     assert honest.verdict == "no evidence of improvement"
+
+
+def test_other_folds_and_resamples_compile_nothing_new():
+    log = two_steps(0)
+    log["s"] += 2 * np.random.default_rng(1).integers(100, size=1200)
+    log["ep"] = np.cumsum(np.random.default_rng(2).random(1200) < 0.5)
+    log = fj.read_log(log, **ROLES)
+    fj.cross_fit(log, 4, discount=0.5, resamples=2)
+    with jax.no_tracing():
+        fj.cross_fit(log, 4, discount=0.5, resamples=3, seed=1)
 
 
 def test_a_state_that_leaves_something_out_is_no_improvement():

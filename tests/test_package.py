@@ -88,6 +88,22 @@ def test_help_and_mistyped_flags_do_not_wait_for_jax():
     """)
 
 
+def test_act_imports_only_what_it_uses_and_keeps_its_program(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "states.csv").write_text("kind,x\nP,1\n")
+    in_a_new_process(f"""
+        import gc
+        from fqi_jax.cli import main
+        for name in ("table", "features"):
+            sys.argv[1:] = "act", f"{ROOT}/tests/fixtures/v1-{{name}}.fqi", "{tmp_path}/states.csv"
+            assert main() == 0 and gc.isenabled()
+        heavy = "flax optax chex scipy pandas pyarrow gymnax matplotlib tqdm".split()
+        assert not set(heavy) & set(sys.modules), set(heavy) & set(sys.modules)
+        assert sys.modules["jax"].config.jax_compilation_cache_dir.endswith("fqi-jax")
+    """)
+
+
 def test_the_compilation_cache_loses_its_least_recently_used_programs(tmp_path):
     for name, used in {"a-cache": 3, "b-cache": 1, "c-cache": 2, "notes": 0}.items():
         (tmp_path / name).write_bytes(bytes(10))
