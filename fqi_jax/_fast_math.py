@@ -68,5 +68,5 @@ def softplus(z: jax.Array) -> jax.Array:
     return jnp.maximum(z, 0) + surprise_of_complement(_tail(z))
 
 
-sigmoid.defjvps(lambda change, _, z: change * (_tail(z) * (1 - _tail(z))))
+sigmoid.defjvps(lambda change, _, z: change * (sigmoid(z) * sigmoid(-z)))
 softplus.defjvps(lambda change, _, z: change * sigmoid(z))

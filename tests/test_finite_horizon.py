@@ -6,7 +6,7 @@ from scipy.special import expit
 
 import fqi_jax as fj
 from benchmarks import baselines
-from fqi_jax.algorithms.fqi import solve
+from fqi_jax.algorithms.fqi import _compiled
 from tests.problems import UNIT_SQUARE, noisy_arrays, noisy_episodes
 
 PROBES = np.random.default_rng(1).random((50, 2))
@@ -89,10 +89,10 @@ def test_vmap_over_ridge_matches_direct_calls(key):
 
 def test_new_data_and_numbers_of_the_same_shape_do_not_compile_again(key):
     fj.fqi_run(key, noisy_episodes(0), "log")
-    programs = solve._cache_size()
+    programs = _compiled._cache_size()
     solver = fj.LBFGS(rtol=1e-6)
     fj.fqi_run(key, noisy_episodes(1), fj.LogLoss(), ridge=1, discount=0.9, solver=solver)
-    assert solve._cache_size() == programs
+    assert _compiled._cache_size() == programs
 
 
 def test_rows_split_over_devices_give_the_same_fit(key):

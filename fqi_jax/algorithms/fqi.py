@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from fqi_jax._backend import Params, lanes_in_turn, running_on, unfused
+from fqi_jax._checks import is_traced
 from fqi_jax._pytree import replace
 from fqi_jax.algorithms.bellman import Bellman
 from fqi_jax.algorithms.problem import Problem, Result
@@ -150,16 +152,27 @@ def discounted(
         fit, trail, info = jax.lax.while_loop(unfinished, iterate, first)
         return Solution(fit.params, info.flagged(trail.verdict(problem, info.count)))
 
-    if problem.iterations is None:
+    if problem.iterations is None and problem.shortcut:
         params, info = fitter.fixed_point(problem.equation(bellman, policy, repeat))
     else:
         params, info = repeat(True)
     return Result(replace(policy, params=params), info, info.last_status)
 
 
-@jax.jit
 def solve(key: jax.Array, problem: Problem, data: Data, follow: jax.Array | None = None) -> Result:
-    """The compiled core. `follow` gives each row's next action, in place of the best one."""
+    """Run the loop that suits `data`. `follow` gives each row's next action, if not the best."""
+    if isinstance(data, Episodes) or is_traced(key, problem, data, follow):
+        return _compiled(key, problem, data, follow)
+    # The host can see whether the fallback is needed, and seldom has to compile it.
+    result = _compiled(key, replace(problem, fallback=False), data, follow)
+    if is_traced(result):
+        return _compiled(key, problem, data, follow)
+    failed = not np.asarray(result.info.count)
+    return _compiled(key, replace(problem, shortcut=False), data, follow) if failed else result
+
+
+@jax.jit
+def _compiled(key: jax.Array, problem: Problem, data: Data, follow: jax.Array | None) -> Result:
     loop: Callable[..., Result] = backward if isinstance(data, Episodes) else discounted
     fit = loop if problem.devices is None else functools.partial(fit_sharded, loop)
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from fqi_jax._backend import Params, Shards
+from fqi_jax._backend import Params, Shards, tree_where
 from fqi_jax._checks import Checks, as_array, check_count, check_shape, float_dtype, is_traced
 from fqi_jax._pytree import pytree, replace, static
 from fqi_jax.algorithms.bellman import Bellman
@@ -57,6 +57,9 @@ class Problem:
     warm_start: bool = static()
     devices: tuple[jax.Device, ...] | None = static()
     shards: Shards = static(default=Shards())
+    # Which ways to the fixed point to compile. An empty `info` says that the shortcut failed.
+    shortcut: bool = static(default=True)
+    fallback: bool = static(default=True)
 
     @classmethod
     def of(
@@ -140,6 +143,11 @@ class Problem:
         permitted = policy.permitted
         if self.target_actions is not None:
             permitted &= jnp.broadcast_to(self.target_actions, permitted.shape)
+
+        def or_repeat(found: jax.Array, solution: Solution) -> Solution:
+            empty = solution._replace(info=Info.empty(self.max_iterations))
+            return tree_where(found, solution, repeat(~found) if self.fallback else empty)
+
         assert bellman.dead_end is not None
         return Equation(
             self.discount, self.tolerance, self.max_iterations,
@@ -149,7 +157,7 @@ class Problem:
             error=lambda value, *ahead: bellman.error(value, bellman.ahead(policy, *ahead)),
             distance=functools.partial(distance, bellman.rows, self.shards),
             report=functools.partial(self.report, bellman.rows),
-            repeat=repeat,
+            repeat=repeat, or_repeat=or_repeat,
         )  # fmt: skip
 
     def report(self, rows: Transitions, targets: Targets, fit: Fit) -> Info:

@@ -76,7 +76,7 @@ class Trail(NamedTuple):
         # At discount 1 the rate is that of the episodes' ending, which can only be observed.
         observed = jnp.clip(jnp.nan_to_num(change / self.change), 0.99, 0.9999)
         rate = jnp.where(goal.discount < 1, goal.discount, observed)
-        settled = change <= jnp.maximum(goal.tolerance * (1 - rate), _rounding(value))
+        settled = change <= jnp.maximum(goal.tolerance * (1 - rate) / 2, _rounding(value))
         settled |= total(~rows.terminal * goal.discount) == 0  # no target depends on the fit
         path = self.path + total(value - self.value)
         trail = self._replace(value=value, change=change, path=path, settled=settled)

@@ -76,6 +76,9 @@ class Equation(NamedTuple):
     repeat: Callable[[ArrayLike], Solution]
     """(needed): the result of plain backups from the start. If `needed` is false, none is made."""
 
+    or_repeat: Callable[[jax.Array, Solution], Solution]
+    """(found, solution): `solution` if it was `found`, and otherwise that of plain backups."""
+
 
 class Fitter(abc.ABC):
     """Lives inside one trace. A subclass lays the rows out once, in `__init__`."""

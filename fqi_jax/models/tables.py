@@ -7,13 +7,16 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from fqi_jax._backend import tree_where
 from fqi_jax._checks import Checks, as_array, check_count, float_dtype, namespace
 from fqi_jax._pytree import pytree, static
 from fqi_jax.data import Data, Transitions
 from fqi_jax.data.value_range import Range, default_range
 from fqi_jax.losses import Loss, ScalarLoss
 from fqi_jax.models.base import Model
-from fqi_jax.models.fitter import Fit, Fitter, Regression
+from fqi_jax.models.fitter import Equation, Fit, Fitter, Regression, Solution
+from fqi_jax.models.policy_iteration import PolicyIteration
+from fqi_jax.status import Status, flag
 
 MAX_TABLE_CELLS = 2**28
 
@@ -133,6 +136,16 @@ class _MeanFitter(_TableFitter):
         correction = self.per_cell(weighted) / counts
         spread = self.shards.sum((weighted * error).sum()) - (self.counts * correction**2).sum()
         return Fit(params + correction, jnp.maximum(spread, 0))
+
+    def fixed_point(self, equation: Equation) -> Solution:
+        search = PolicyIteration(self.regression, equation, self.cell, self.counts, self._margin())
+        # At discount 1, a loop that costs nothing allows many fixed points. Backups pick ours.
+        backs_up = (equation.discount == 1) | ~search.by_state
+        plain = equation.repeat(backs_up)
+        diverged = plain.info.last_status & (Status.OSCILLATING | Status.NON_FINITE)
+        found, settled = search.solve(plain.params, diverged == 0)
+        found = found._replace(info=found.info.flagged(flag(~settled, Status.NOT_CONVERGED)))
+        return tree_where(backs_up & ~settled, plain, found)
 
     def _margin(self) -> jax.Array:
         low, high = self.loss.value_range

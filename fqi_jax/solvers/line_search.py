@@ -14,6 +14,8 @@ from fqi_jax._backend import tree_where
 
 MAX_TRIALS = 25
 DECREASE, FLATTENING = 1e-4, 0.9
+ROUNDING = 1024
+"""In units of the last place. Where rows are alike, their errors in a sum all point one way."""
 
 
 class Found(NamedTuple):
@@ -41,7 +43,7 @@ def search(
 ) -> Found:
     """Step from `position`, trying length 1 first. A step that raises the value is never taken."""
     slope = (grad * direction).sum()
-    noise = 16 * jnp.finfo(value.dtype).eps * jnp.abs(value)
+    noise = ROUNDING * jnp.finfo(value.dtype).eps * jnp.abs(value)
 
     def attempt(bracket: _Bracket) -> _Bracket:
         length = bracket.next_length

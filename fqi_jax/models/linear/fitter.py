@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from fqi_jax._backend import on_cpu, sum_over_chunks, tree_where, unfused
+from fqi_jax._backend import on_cpu, sum_over_chunks, unfused
 from fqi_jax.losses import ScalarLoss
 from fqi_jax.models.fitter import Equation, Regression, Solution, SolvedFitter
 from fqi_jax.models.linear.blocks import group_by_action
@@ -59,7 +59,7 @@ class LinearFitter(SolvedFitter):
         penalty = jnp.diag(jnp.tile(self.penalty, len(self.params)))
         newton = Newton(self.model.basis, penalty, self.regression, equation)
         weights, info, settled = newton.solve(newton.constant_start())
-        return tree_where(settled, Solution(weights[:, None], info), equation.repeat(~settled))
+        return equation.or_repeat(settled, Solution(weights[:, None], info))
 
     def objective(self, target: jax.Array) -> Objective:
         # Fused into the gather, the targets would be computed one row at a time.

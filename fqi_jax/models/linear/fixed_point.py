@@ -21,9 +21,9 @@ from fqi_jax.status import Info
 MAX_UNKNOWNS = 4608
 """Actions times features. Past this, factorising the Jacobian costs more than it saves."""
 
-MAX_STEPS = 40
+MAX_STEPS = 60
 FASTER, SLOWER, LONGEST = 4, 2, 1e4
-MAX_LOGIT_STEP = 2
+MAX_LOGIT_STEP = 4
 CLOSE = 0.03
 
 
@@ -42,6 +42,7 @@ class _Slopes(NamedTuple):
     curvature: jax.Array  # [N], the loss's stand-in for the next
     by_output: jax.Array  # [N]
     by_ahead: jax.Array  # [N, A]
+    gain: jax.Array  # how strongly the slopes answer to the targets, summed
     loss: jax.Array
     targets: Targets
 
@@ -104,7 +105,7 @@ class Newton:
         gradient = self._project(slopes.slope) + pull
 
         def size(whitener: jax.Array) -> jax.Array:
-            return (jnp.einsum("aef,af->ae", whitener, gradient) ** 2).sum()
+            return ((jnp.einsum("aef,af->ae", whitener, gradient) / slopes.gain) ** 2).sum()
 
         # Look further while that helps. Only a full Newton step tells how far the fixed point is.
         near = search.distance <= 4 * self.equation.tolerance
@@ -114,7 +115,8 @@ class Newton:
         horizon = jnp.where(first, 1, jnp.where(near, LONGEST, horizon))
         share = jnp.where(horizon < LONGEST, 1 - 1 / horizon, 1)
         # Far away, the true curvature of a loss such as the squared one may be negative.
-        by_output = jnp.where(search.distance < CLOSE, slopes.by_output, slopes.curvature)
+        exact = jnp.where(search.distance < CLOSE, share, 0)
+        by_output = slopes.curvature + exact * (slopes.by_output - slopes.curvature)
         jacobian = self.jacobian(by_output, share * slopes.by_ahead)
 
         own = jnp.arange(self.actions)
@@ -166,6 +168,7 @@ class Newton:
         return _Slopes(
             weighed(slope[:, 0]), weighed(self.loss.curvature(output)), weighed(by_output[:, 0]),
             weighed(pullback(by_target)[0]),
+            self.shards.sum(weighed(abs(by_target)).sum()),
             self.shards.sum(weighed(self.loss(output, targets.target)).sum()), targets,
         )  # fmt: skip
 
@@ -182,7 +185,7 @@ class Newton:
         output, change = (
             of_action(x.here[..., None], self.rows.action)[:, 0] for x in (point, step)
         )
-        stretch = jnp.abs(change) / jnp.maximum(MAX_LOGIT_STEP, jnp.abs(output) / 2)
+        stretch = jnp.abs(change) / jnp.maximum(MAX_LOGIT_STEP, jnp.abs(output))
         return 1 / self.shards.max(jnp.max(stretch, where=self.rows.row_weight > 0, initial=1))
 
     def _phi(self, obs: jax.Array) -> jax.Array:

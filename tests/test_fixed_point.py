@@ -1,0 +1,167 @@
+"""Newton's method and policy iteration, against float64 solutions that share no code with them."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.optimize
+from scipy.special import expit
+
+import fqi_jax as fj
+from benchmarks import baselines
+from tests.problems import UNIT_SQUARE, empirical_mdp, noisy_episodes, random_rows
+
+STATES = np.arange(12)
+
+
+def exact_values(rows, discount, states=12):
+    """Howard's policy iteration, at the discount that float32 makes of `discount`."""
+    (cost, moves), discount = empirical_mdp(rows, states), float(np.float32(discount))
+    own, action = np.arange(states), np.zeros(states, int)
+    for _ in range(50):
+        value = np.linalg.solve(np.eye(states) - discount * moves[own, action], cost[own, action])
+        q = cost + discount * moves @ value
+        action, last = q.argmin(1), action
+        if (action == last).all():
+            return q
+    raise AssertionError("the reference did not converge")
+
+
+def assert_within(tolerance, q, expected):
+    scale = np.maximum(np.abs(expected), np.median(np.abs(expected)))
+    assert (np.abs(q - expected) / scale).max() <= tolerance
+
+
+def self_loop(cost=1.0):
+    obs, none = np.zeros((1000, 1)), np.zeros(1000)
+    return fj.Transitions.from_arrays(obs, none, cost * (np.arange(1000) % 10 < 3), obs, none, 1)
+
+
+@pytest.mark.parametrize("loss", [pytest.param("log", marks=pytest.mark.quick), "squared"])
+def test_a_self_loop_is_right_at_any_discount(loss, key):
+    for discount in (0.9, 0.999, 0.9999):
+        result = fj.fqi_run(key, self_loop(), loss, model=fj.Linear(), discount=discount)
+        assert result.policy.q([0.0])[0] == pytest.approx(0.3 / (1 - discount), rel=1e-3)
+        assert result.info.count <= 15
+
+
+def test_tiny_costs_do_not_stop_at_zero(key):
+    options = {"loss": "squared_unclipped", "model": fj.Linear(), "discount": 0.5}
+    for iterations in (None, 30):
+        policy = fj.fqi_run(key, self_loop(1e-8), iterations=iterations, **options).policy
+        assert policy.q([0.0])[0] / 1e-8 == pytest.approx(0.6, rel=1e-3)
+
+
+def test_plain_backups_converge_truly_or_say_that_they_have_not(key, monkeypatch):
+    monkeypatch.setattr("fqi_jax.models.linear.fixed_point.MAX_STEPS", 1)  # so Newton fails
+    options = {"model": fj.Linear(), "max_iterations": 1999}  # a cap of its own, to trace anew
+    result = fj.fqi_run(key, self_loop(), discount=0.99, **options)
+    assert result.policy.q([0.0])[0] == pytest.approx(30, rel=2e-3)
+    assert result.info.count > 500
+    with pytest.warns(fj.FitWarning, match="not within"):
+        fj.fqi_run(key, self_loop(), discount=0.9999, **options)
+
+
+def one_hot(obs):
+    return jax.nn.one_hot(obs, 12)
+
+
+@pytest.mark.parametrize(
+    ("model", "loss", "tolerance"),
+    [
+        pytest.param(fj.Tabular(12), "log", 1e-5, marks=pytest.mark.quick),
+        (fj.Tabular(1100), "log", 1e-5),  # too many states to factorise
+        (fj.Features(one_hot), "log", 1e-3),
+        (fj.Features(one_hot), "squared", 1e-3),
+    ],
+)
+def test_a_clean_status_means_that_the_values_are_within_the_tolerance(model, loss, tolerance):
+    fit = jax.jit(lambda *x: fj.fqi_run(*x[:2], loss, model=model, discount=x[2], ridge=0))
+    clean = 0
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        rows = random_rows(seed, ending=rng.choice([0, 0.001, 0.2]))
+        rows["cost"] = (rows["cost"] + rng.choice([-10, 0, 10])) * 10.0 ** rng.integers(-6, 6)
+        discount = rng.choice([0.5, 0.99, 0.999, 0.9999])
+        result = fit(jax.random.key(0), fj.Transitions.from_arrays(**rows), discount)
+        if result.status == fj.Status.OK:
+            clean += 1
+            assert_within(tolerance, result.policy.q(STATES), exact_values(rows, discount))
+    assert clean >= 25
+
+
+def test_one_huge_cost_does_not_set_the_scale_of_a_table(key):
+    rows = random_rows()
+    rows["cost"][0] = 1e9
+    result = fj.fqi_run(key, fj.Transitions.from_arrays(**rows), model=fj.Tabular(12))
+    assert_within(1e-5, result.policy.q(STATES), exact_values(rows, 0.99))
+
+
+def test_a_long_chain_and_a_slow_ending_at_discount_one(key):
+    state = np.arange(1100)
+    chain = fj.Transitions.from_arrays(state, 0 * state, state > 1098, state + 1, state > 1098, 1)
+    q = fj.fqi_run(key, chain, model=fj.Tabular(1100), discount=0.999).policy.q(0)
+    assert q == pytest.approx(0.999**1099, rel=1e-4)
+    rows = random_rows(ending=0.002)
+    rows["cost"] = -np.abs(rows["cost"]) * rows["terminal"]
+    rows["action"], rows["num_actions"] = 0 * rows["action"], 1
+    result = fj.fqi_run(key, fj.Transitions.from_arrays(**rows), model=fj.Tabular(12), discount=1)
+    assert_within(1e-5, result.policy.q(STATES), exact_values(rows, 1))
+
+
+@pytest.mark.parametrize("chances", [None, [0.2, 0.3, 0.5]])
+def test_newton_finds_the_root_that_scipy_does(chances, key):
+    data = noisy_episodes().transitions()
+    rows = jax.device_get(data)
+    phi, later = (baselines.fourier(x, UNIT_SQUARE, 2) for x in (rows.obs, rows.next_obs))
+
+    def gradient(flat):
+        weights = flat.reshape(3, 9)
+        ahead = expit(weights @ later)
+        ahead = ahead.min(0) if chances is None else chances @ ahead
+        error = expit(weights @ phi) - (rows.cost + 0.99 * ~rows.terminal * ahead)
+        own = np.eye(3)[rows.action].T
+        return ((own * error) @ phi.T + 0.1 * weights * (np.arange(9) > 0)).ravel()
+
+    root = scipy.optimize.root(gradient, np.zeros(27), tol=1e-12).x.reshape(3, 9)
+    if chances is None:
+        result = fj.fqi_run(key, data, ridge=0.1, devices=jax.devices("cpu"))
+    else:
+        result = fj.fqe_run(key, data, lambda obs: np.tile(chances, (len(obs), 1)), ridge=0.1)
+    np.testing.assert_allclose(result.policy.q(rows.obs), expit(root @ phi).T, atol=2e-4)
+    assert result.info.count <= 10
+
+
+def test_the_accelerator_layout_solves_each_lane(key, accelerator_layout):
+    rows, discounts = random_rows(), [0.5, 0.999]
+    data = fj.Transitions.from_arrays(**rows)
+    for model, tolerance in ((fj.Tabular(1100), 1e-5), (fj.Features(one_hot), 1e-3)):
+
+        def q(discount, model=model):
+            return fj.fqi_run(key, data, model=model, discount=discount, ridge=0).policy.q(STATES)
+
+        for found, discount in zip(jax.vmap(q)(jnp.array(discounts)), discounts, strict=True):
+            assert_within(tolerance, found, exact_values(rows, discount))
+
+
+def test_rows_that_disagree_on_a_next_state_get_plain_backups(key):
+    """Two actions lead from 0 to 1, where the cheap action is allowed only after the first."""
+    data = fj.Transitions.from_arrays(
+        [0, 0, 1, 1], [0, 1, 0, 1], [0, 0, 2, 6], [1, 1, 0, 0], [0, 0, 1, 1], 2,
+        next_allowed=[[1, 1], [0, 1], [1, 1], [1, 1]],
+    )  # fmt: skip
+    q = fj.fqi_run(key, data, model=fj.Tabular(2), discount=0.5).policy.q(0)
+    np.testing.assert_allclose(q, [1, 3])
+
+
+@pytest.mark.parametrize("discount", [0.9, 1])
+@pytest.mark.parametrize("iterations", [None, 50])
+def test_a_dead_end_never_looks_better_than_what_the_log_has_seen(discount, iterations, key):
+    """From 0, action 0 leads to the unseen state 2, and action 1 to state 1, which costs 5."""
+    data = fj.Transitions.from_arrays([0, 0, 1], [0, 1, 0], [1, 1, 5], [2, 1, 0], [0, 0, 1], 2)
+    with pytest.warns(fj.FitWarning, match="no logged"):
+        result = fj.fqi_run(
+            key, data, model=fj.Tabular(3), discount=discount, iterations=iterations
+        )
+    assert result.policy.act(0) == 1
+    assert result.policy.q(0)[1] == pytest.approx(1 + 5 * discount)
