@@ -52,21 +52,31 @@ def surprise_of_complement(p: jax.Array) -> jax.Array:
 
 
 def _tail(z: jax.Array) -> jax.Array:
-    """sigmoid(-|z|). The functions below share it between z and -z, so one exp serves them all."""
+    """The smaller of p and 1 - p. One exponential serves both, and their derivatives."""
     return 1 / (1 + jnp.exp(jnp.abs(z)))
 
 
 @jax.custom_jvp
-def sigmoid(z: jax.Array) -> jax.Array:
+def chances(z: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """p = sigmoid(z) and 1 - p, each exact also where the other rounds to 1."""
     tail = _tail(z)
-    return jnp.where(z > 0, 1 - tail, tail)
+    return jnp.where(z > 0, 1 - tail, tail), jnp.where(z > 0, tail, 1 - tail)
 
 
 @jax.custom_jvp
-def softplus(z: jax.Array) -> jax.Array:
-    """log(1 + exp(z))."""
-    return jnp.maximum(z, 0) + surprise_of_complement(_tail(z))
+def surprises(z: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """log(1 / p) and log(1 / (1 - p)), where p = sigmoid(z)."""
+    shared = surprise_of_complement(_tail(z))
+    return shared + jnp.maximum(-z, 0), shared + jnp.maximum(z, 0)
 
 
-sigmoid.defjvps(lambda change, _, z: change * (sigmoid(z) * sigmoid(-z)))
-softplus.defjvps(lambda change, _, z: change * sigmoid(z))
+@chances.defjvp
+def _chances_jvp(z: tuple[jax.Array], change: tuple[jax.Array]) -> tuple[tuple, tuple]:
+    p, q = chances(*z)
+    return (p, q), (p * q * change[0], -p * q * change[0])
+
+
+@surprises.defjvp
+def _surprises_jvp(z: tuple[jax.Array], change: tuple[jax.Array]) -> tuple[tuple, tuple]:
+    p, q = chances(*z)
+    return surprises(*z), (-q * change[0], p * change[0])

@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 import jax
 import jax.numpy as jnp
 
-from fqi_jax._fast_math import sigmoid
+from fqi_jax._fast_math import chances
 from fqi_jax._pytree import pytree, replace, static
 from fqi_jax.losses.base import ScalarLoss
 
@@ -42,13 +42,14 @@ class SquaredLoss(ScalarLoss):
         z, y = outputs[..., 0], target[..., 0]
         if not self.saturates:
             return (z - y) ** 2
-        return ((1 - y) * sigmoid(z) - y * sigmoid(-z)) ** 2  # p - y, exact also where p is near 1
+        p, not_p = chances(z)
+        return ((1 - y) * p - y * not_p) ** 2  # p - y, exact also where p is near 1
 
     def curvature(self, outputs: jax.Array) -> jax.Array:
         if not self.saturates:
             return jnp.full_like(outputs[..., 0], 2)
-        z = outputs[..., 0]
-        return 2 * (sigmoid(z) * sigmoid(-z)) ** 2  # autodiff would lose this where p rounds to 1
+        p, not_p = chances(outputs[..., 0])
+        return 2 * (p * not_p) ** 2  # autodiff would lose this where p rounds to 1
 
 
 @pytree

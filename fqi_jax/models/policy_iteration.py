@@ -153,7 +153,7 @@ class PolicyIteration:
         def passed(x: jax.Array) -> jax.Array:
             def add(chunk: jax.Array, total: jax.Array) -> jax.Array:
                 state, ahead, link = (column[chunk] for column in packed)
-                unchecked = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+                unchecked: dict = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
                 return total.at[state].add(link * x.at[ahead].get(**unchecked), **unchecked)
 
             return self.shards.sum(jax.lax.fori_loop(0, count, add, jnp.zeros_like(x)))
