@@ -16,13 +16,17 @@ SECTIONS = {
     "finite_horizon": "fits",
     "seed_sweep": "fits",
     "discounted": "fits",
-    "tabular": "fits",
+    "acrobot": "fixed_point",
+    "pendulum": "fixed_point",
+    "tabular": "fixed_point",
+    "startup": "startup",
     "trajectories": "growth",
     "growth": "growth",
     "generation": "growth",
     "floor": "growth",
     "dqn": "dqn",
     "atari": "atari",
+    "whole_fit": "logs",
     "logs": "logs",
 }
 
@@ -55,10 +59,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(SECTIONS)}")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
+    parser.add_argument("--data", default="", metavar="FOLDER", help="holds acrobot/, a public log")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(SECTIONS):
         parser.error(f"no benchmark is called {unknown.pop()}")
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", BENCHMARK_DATA=arguments.data)
     worker = importlib.import_module("benchmarks.__main__")  # a child cannot import "__main__"
     machine = in_a_fresh_process(worker.describe_machine)
     path = arguments.out / f"{re.sub(r'[^a-z0-9]+', '-', machine['device'].lower())}.json"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import scipy.optimize
+import scipy.sparse
 from scipy.special import expit
 
 RIDGE = 1e-3
@@ -108,3 +109,16 @@ def discounted(
         ahead = np.where(rows.terminal, 0, expit((weights @ next_features).min(0)))
         target = np.clip(rows.cost + discount * ahead, 0, 1)
     return weights
+
+
+def value_iteration(rows: Any, states: int, discount: float, iterations: int) -> np.ndarray:
+    """Values [S, A], by one sparse product for each backup."""
+    cell, size = rows.action * states + rows.obs, rows.num_actions * states
+    count = np.bincount(cell, minlength=size)
+    chance = discount * ~rows.terminal / count[cell]
+    moves = scipy.sparse.csr_array((chance, (cell, rows.next_obs)), shape=(size, states))
+    cost = np.where(count > 0, np.bincount(cell, rows.cost, size) / count.clip(1), 1e30)
+    q = np.zeros(size)
+    for _ in range(iterations):
+        q = cost + moves @ q.reshape(-1, states).min(0)
+    return q.reshape(-1, states).T

@@ -102,16 +102,3 @@ def discounted() -> Report:
         "mean_q_difference": float(gap.mean()),
         "evaluations": int(results["fqi_jax"].info.evaluations.sum()),
     } | report
-
-
-def tabular() -> Report:
-    """A million state-action pairs and two million rows, to the default tolerance."""
-    rng, rows, states = np.random.default_rng(0), 2 * 10**6, 250_000
-    data = fj.Transitions.from_arrays(
-        rng.integers(states, size=rows), rng.integers(4, size=rows), rng.normal(size=rows),
-        rng.integers(states, size=rows), rng.random(rows) < 0.05, 4,
-    )  # fmt: skip
-    fit = functools.partial(fj.fqi_run, model=fj.Tabular(states))
-    call, report = compiled(fit, jax.random.key(KEY_SEED), data)
-    seconds, result = once(call)
-    return {"seconds": seconds, "iterations": int(result.info.count)} | report

@@ -30,7 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def report(kind: str, message: object) -> None:
         text = _with_flags(str(message), commands.choices.values())
-        print(f"fqi-jax: {kind}: {text}", file=sys.stderr)
+        over_progress = "\r\x1b[K" * sys.stderr.isatty()
+        print(f"{over_progress}fqi-jax: {kind}: {text}", file=sys.stderr)
 
     try:
         if argv is None:  # the process is ours

@@ -13,6 +13,7 @@ from typing import Any
 import fqi_jax as fj
 from fqi_jax._files import print_csv
 from fqi_jax.cli._arguments import as_json, names
+from fqi_jax.cli._progress import showing
 from fqi_jax.logs import LISTS, MODELS
 
 LOG = "CSV (also .gz), Parquet, JSON Lines, or a Minari folder"
@@ -71,12 +72,14 @@ def fit(arguments: argparse.Namespace) -> None:
     given, out = vars(arguments), arguments.out
     if out.is_dir() or out.resolve() == arguments.log.resolve():
         raise ValueError(f"--out must name a file other than the log, got {out}")
-    log = fj.read_log(arguments.log, **{role: given[role] for role in (*COLUMNS, "max_steps")})
+    with showing(f"Reading {arguments.log}"):
+        log = fj.read_log(arguments.log, **{role: given[role] for role in (*COLUMNS, "max_steps")})
     options = {name: given[name] for name in OPTIONS}
     estimate = None
     if arguments.folds is not None:
         estimate = fj.cross_fit(log, arguments.folds, **_resampling(arguments), **options)
-    policy = fj.fit_log(log, **options)
+    with showing(f"Fitting {len(log.cost):,} rows"):
+        policy = fj.fit_log(log, **options)
     fj.save(out, policy)
     if arguments.json:
         print(as_json(policy.summary | (dataclasses.asdict(estimate) if estimate else {})))

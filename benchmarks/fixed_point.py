@@ -1,0 +1,90 @@
+"""The direct ways to the fixed point, beside the plain backups that they replace."""
+
+import functools
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import fqi_jax as fj
+from benchmarks import baselines
+from benchmarks._timing import Report, compiled, once, race
+
+
+def _beside_backups(data: fj.Transitions, backups: int, **options: Any) -> tuple[Report, fj.Result]:
+    key = jax.random.key(0)
+    direct, report = compiled(functools.partial(fj.fqi_run, **options), key, data)
+    plain, _ = compiled(functools.partial(fj.fqi_run, iterations=backups, **options), key, data)
+    times, results = race(2, direct=direct)
+    times["backups"], repeated = once(plain)
+    result, rows = results["direct"], np.arange(len(data.cost))
+    ours, theirs = (np.asarray(x.policy.q(data.obs))[rows, data.action] for x in (result, repeated))
+    return report | {
+        "rows": len(rows),
+        "steps": int(result.info.count),
+        "status": int(result.status),
+        "backups": backups,
+        "seconds": times,
+        "speedup": times["backups"] / times["direct"],
+        "largest_value": float(np.abs(ours).max()),
+        "largest_difference": float(np.abs(ours - theirs).max()),
+    }, result
+
+
+def _backups_for(tolerance: float, discount: float) -> int:
+    """How many it takes for the discount alone to bring the error down to `tolerance`."""
+    return math.ceil(math.log(tolerance) / math.log(discount))
+
+
+def _public_acrobot(folder: str) -> fj.Transitions:
+    log = fj.read_log(
+        Path(folder, "acrobot", "acrobot_dataset.csv"),
+        state=[f"state_feature_{i}" for i in range(6)], action="action", reward="reward",
+        episode="episode_id", step="transition_number", max_steps=500,
+    )  # fmt: skip
+    obs = np.stack([np.asarray(column) for column in log.states], 1)
+    return fj.Transitions.from_arrays(
+        obs[log.now], log.action.codes, log.cost, obs[log.then], log.terminal, 3
+    )
+
+
+def _swing(key: jax.Array, obs: jax.Array, step: jax.Array) -> jax.Array:
+    return 2 * (obs[5] > 0)
+
+
+def acrobot() -> Report:
+    """On the public log if `--data` names its folder, and otherwise on a simulated one."""
+    if folder := os.environ.get("BENCHMARK_DATA"):
+        data = _public_acrobot(folder)
+    else:
+        episodes = fj.collect(jax.random.key(0), "Acrobot-v1", 30, policy=_swing, epsilon=0.75)
+        data = episodes.transitions()
+    report, _ = _beside_backups(data, 900, model=fj.RandomFourier(512), discount=0.99)
+    return report | {"log": "public" if folder else "simulated"}
+
+
+def pendulum() -> Report:
+    data = fj.collect(jax.random.key(0), fj.pendulum(horizon=60), 1000).transitions()
+    return _beside_backups(data, _backups_for(1e-3, 0.999), model=fj.Fourier(4), discount=0.999)[0]
+
+
+def tabular() -> Report:
+    """A million state-action pairs and two million rows."""
+    rng, rows, states = np.random.default_rng(0), 2 * 10**6, 250_000
+    data = fj.Transitions.from_arrays(
+        rng.integers(states, size=rows), rng.integers(4, size=rows), rng.normal(size=rows),
+        rng.integers(states, size=rows), rng.random(rows) < 0.05, 4,
+    )  # fmt: skip
+    # Rows into states that were never left count as endings, which SciPy's version can express.
+    ends = np.asarray(data.terminal) | ~np.isin(data.next_obs, data.obs)
+    data = fj.Transitions.from_arrays(data.obs, data.action, data.cost, data.next_obs, ends, 4)
+    backups, host = _backups_for(1e-5, 0.99), jax.device_get(data)
+    report, result = _beside_backups(data, backups, model=fj.Tabular(states), discount=0.99)
+    seconds, theirs = once(lambda: baselines.value_iteration(host, states, 0.99, backups))
+    gap = (np.asarray(result.policy.params) - theirs)[host.obs, host.action]
+    report["seconds"]["scipy"] = seconds
+    speedup = seconds / report["seconds"]["direct"]
+    return report | {"speedup_over_scipy": speedup, "difference_from_scipy": float(abs(gap).max())}
