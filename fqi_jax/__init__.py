@@ -37,6 +37,7 @@ if TYPE_CHECKING:
         SquaredLoss as SquaredLoss,
     )
     from fqi_jax.models import (
+        Adaptive as Adaptive,
         FeatureModel as FeatureModel,
         Features as Features,
         FiniteClass as FiniteClass,

@@ -81,6 +81,11 @@ class Policy:
         """A stationary policy's model outputs [N, A, W], and its `candidates`."""
         return self.model.apply(self.params, obs), self.candidates(obs, allowed)
 
+    def handicapped(self, outputs: jax.Array, obs: jax.Array) -> jax.Array:
+        """The `outputs` at `obs`, with whatever the model holds against some actions."""
+        handicap = self.model.handicap(self.params, obs)
+        return outputs if handicap is None else outputs + handicap
+
     def candidates(self, obs: jax.Array, allowed: jax.Array | None = None) -> jax.Array:
         """The actions [N or 1, A] that a stationary policy may choose."""
         candidates = self.permitted[obs] if self.by_state else self.permitted[None]
@@ -152,7 +157,8 @@ def _decide(
 def _greedy(policy: Policy, obs: jax.Array, allowed: jax.Array) -> tuple[jax.Array, jax.Array]:
     outputs, candidates = policy.outputs(obs, allowed)
     link = policy.link
-    best = jnp.where(candidates, link.rank(outputs), jnp.inf).argmin(-1)
+    ranks = link.rank(policy.handicapped(outputs, obs))
+    best = jnp.where(candidates, ranks, jnp.inf).argmin(-1)
     familiar = jnp.where(allowed, policy.logged[None], -1).argmax(-1)
     q = jnp.where(candidates, link.mean(link.forecast(outputs)), jnp.inf)
     return q, jnp.where(candidates.any(-1), best, familiar).astype(jnp.int32)

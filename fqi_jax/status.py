@@ -23,6 +23,7 @@ class Status(enum.IntFlag):
     OSCILLATING = 64
     MOSTLY_CLIPPED = 128
     UNSUPPORTED = 256
+    AT_EDGE = 512
 
 
 class Info(NamedTuple):
@@ -67,6 +68,8 @@ WARNINGS = {
     Status.MOSTLY_CLIPPED: "most targets were clipped to `value_range`; widen it",
     Status.UNSUPPORTED: "a next state has no logged, allowed action to back up from, "
     "and was valued as the worst that the data allow",
+    Status.AT_EDGE: "most values sit at the best end of their range, which is too good to trust: "
+    "the log may show too little of what goes wrong",
 }
 
 

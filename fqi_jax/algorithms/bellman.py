@@ -78,6 +78,8 @@ class Bellman(NamedTuple):
 
         def look(obs: jax.Array, allowed: jax.Array | None, follow: jax.Array | None) -> Ahead:
             outputs = policy.model.apply(policy.params, obs)
+            if follow is None:
+                outputs = policy.handicapped(outputs, obs)
             opinion = None if judge is None else judge.model.apply(judge.params, obs)
             return look_ahead(
                 self.link, outputs, self.candidates(policy, obs, allowed), follow, opinion

@@ -99,7 +99,7 @@ def dqn_start(
     warn_of_one_sided_mask(data, stacklevel=2)
     checks, loss = Checks(), as_loss(loss).with_default_link("linear")
     model = _default_model(data.obs_shape) if model is None else model
-    if not isinstance(model, Model) or model.holds_values:
+    if not isinstance(model, Model) or model.holds_values or model.outputs_values:
         raise ValueError(f"model must be a network or a feature model, got {model!r}")
     if not isinstance(solver, Stochastic | None):
         raise ValueError(f"solver must be Adam() or RMSProp(), got {solver!r}")

@@ -118,7 +118,7 @@ class Problem:
     @property
     def link(self) -> Loss:
         """What turns the model's outputs into values."""
-        if self.model.holds_values:
+        if self.model.holds_values or self.model.outputs_values:
             return SquaredLoss(self.loss.value_range, link="linear", clip=False)
         return self.loss
 

@@ -4,11 +4,13 @@ import importlib
 
 from fqi_jax.models.base import Model
 from fqi_jax.models.fitter import Equation, Fit, Fitter, Regression, Solution
+from fqi_jax.models.linear.adaptive.model import Adaptive
 from fqi_jax.models.linear.features import FeatureModel, Features, Linear
 from fqi_jax.models.linear.fourier import Fourier, RandomFourier
 from fqi_jax.models.tables import FiniteClass, TableModel, Tabular
 
 __all__ = [
+    "Adaptive",
     "Equation",
     "FeatureModel",
     "Features",

@@ -28,6 +28,9 @@ class Model(abc.ABC):
     """Whether `params` are the values of numbered states. They then need no link and no range,
     remember what each state allows, and cannot be trained by gradients."""
 
+    outputs_values: ClassVar[bool] = False
+    """Whether `apply` has a link of its own, and so gives values. Its targets are values too."""
+
     slow_in_loops: ClassVar[bool] = False
     """Whether a CPU runs `apply` faster from a Python loop than inside a compiled one."""
 
@@ -38,6 +41,10 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def apply(self, params: Params, obs: jax.Array) -> jax.Array:
         """Outputs [N, A, W] for observations [N, ...]."""
+
+    def handicap(self, params: Params, obs: jax.Array) -> jax.Array | None:
+        """What to add [N, A, W] to the outputs wherever the best action is sought, if anything."""
+        return None
 
     def fitter(self, regression: Regression) -> Fitter:
         """How this model is fitted to `regression.rows`."""
