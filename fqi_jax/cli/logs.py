@@ -29,7 +29,17 @@ COLUMNS = {
     "truncated": "true where a time-out cut the episode short",
     "categorical": "state columns to read as labels, though they look like numbers",
 }
-OPTIONS = ("loss", "model", "discount", "min_count", "pessimism", "iterations", "ridge", "seed")
+OPTIONS = (
+    "loss",
+    "model",
+    "discount",
+    "caution",
+    "min_count",
+    "pessimism",
+    "iterations",
+    "ridge",
+    "seed",
+)
 
 
 def add_commands(commands: Any) -> None:
@@ -48,6 +58,8 @@ def add_commands(commands: Any) -> None:
     add("--discount", type=float, default=0.99, metavar="G", help="default: 0.99")
     add("--loss", default="log", metavar="NAME", help="log (the default), squared, ...")
     add("--model", choices=MODELS, default="auto", help="default: auto")
+    add("--caution", type=float, metavar="B", help="leave the logger's habit only for a gain of B "
+        "standard errors (default: chosen from the log)")  # fmt: skip
     add("--min-count", type=int, default=0, metavar="N", help="tables: ignore rarer actions")
     add("--pessimism", type=float, default=0.0, metavar="B",
         help="tables: add B * range / sqrt(count) to each cost")  # fmt: skip
@@ -140,8 +152,16 @@ def _summary_lines(summary: dict[str, Any]) -> list[str]:
         )
     if summary.get("categorical"):
         lines.append("Columns read as categories: {categorical}.")
+    if "departures" in summary:
+        lines.append(
+            "The policy departs from the log in {departures:.0%} of rows. Caution: {caution:.2g}."
+        )
     one = re.compile(r"(?<![\d,])(1 (?:row|episode|action|iteration|state))s\b")
-    return [one.sub(r"\1", line.format(**summary)) for line in lines]
+    lines = [one.sub(r"\1", line.format(**summary)) for line in lines]
+    if shares := summary.get("columns_that_matter"):
+        listed = ", ".join(f"{name} ({share:.0%})" for name, share in shares.items())
+        lines.append(f"Columns that matter, in order: {listed}.")
+    return lines
 
 
 def _estimate_text(estimate: Any, policy: Any) -> str:

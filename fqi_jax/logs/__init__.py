@@ -5,6 +5,6 @@ those into its flags.
 """
 
 # These are here because `--help` needs them, and must not wait for JAX.
-MODELS = ("auto", "tabular", "linear", "fourier", "random-fourier", "mlp")
+MODELS = ("auto", "adaptive", "tabular", "linear", "fourier", "random-fourier", "mlp")
 LISTS = ("state", "next_state", "categorical")
 """The roles that take several columns."""

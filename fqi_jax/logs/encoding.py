@@ -1,5 +1,6 @@
 """From state columns to observations: a table's state numbers, or standardised features."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -9,8 +10,10 @@ from fqi_jax._pytree import pytree, static
 from fqi_jax.logs.cells import Column
 from fqi_jax.logs.log import Log
 from fqi_jax.logs.readers import Labels
+from fqi_jax.status import FitWarning
 
 MAX_CATEGORIES, MAX_INPUTS, MAX_NUMBERS = 1000, 2000, 2**29
+FEW_CATEGORIES, KEPT_CATEGORIES, RECURS = 32, 200, 5
 
 
 def _row_numbers(codes: np.ndarray) -> np.ndarray:
@@ -63,6 +66,7 @@ class Standardiser:
     """Numbers get mean 0 and deviation 1, in float64. Categories become indicators."""
 
     columns: list[Any] = static()  # per column, its labels or (mean, deviation)
+    open_ended: tuple[int, ...] = static(default=())  # columns in which other labels are expected
 
     @classmethod
     def of(cls, log: Log) -> Self:
@@ -77,13 +81,40 @@ class Standardiser:
                 raise ValueError(f"{found}; the limit is {MAX_CATEGORIES:,}, but for a table")
         return cls(columns)
 
+    @classmethod
+    def robust(cls, log: Log) -> Self:
+        """For a model that ranks its inputs. No outlier rounds the other numbers together, and of
+        many categories only the common ones get an indicator."""
+        columns: list[Any] = []
+        open_ended = []
+        for at, (name, column) in enumerate(zip(log.roles.state, log.states, strict=True)):
+            if not isinstance(column, Labels):
+                columns.append(_middle_and_spread(column[log.now]))
+                continue
+            labels = column.take(log.now)
+            columns.append(_common_labels(labels, log))
+            if len(columns[-1]) < len(labels.names):
+                open_ended.append(at)
+            if not columns[-1]:
+                text = (
+                    f"column {name!r} looks like an id, as its labels hardly recur: it is ignored"
+                )
+                warnings.warn(text, FitWarning, stacklevel=3)
+        return cls(columns, tuple(open_ended))
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The column [width] that each input comes from."""
+        sizes = [len(column) if isinstance(column, list) else 1 for column in self.columns]
+        return np.repeat(np.arange(len(sizes)), sizes) if any(sizes) else np.zeros(1, int)
+
     @property
     def categorical(self) -> list[bool]:
         return [isinstance(column, list) for column in self.columns]
 
     @property
     def width(self) -> int:
-        return sum(len(column) if isinstance(column, list) else 1 for column in self.columns)
+        return len(self.owners)
 
     def __call__(self, columns: list[Column]) -> tuple[np.ndarray, np.ndarray]:
         """Observations [M, width], and which states have only known categories."""
@@ -94,11 +125,11 @@ class Standardiser:
                 f"many: the limits are {MAX_INPUTS:,} inputs and {MAX_NUMBERS:,} values in all"
             )
         obs, known, at = np.zeros((rows, self.width), float_dtype()), np.ones(rows, bool), 0
-        for column, rule in zip(columns, self.columns, strict=True):
+        for index, (column, rule) in enumerate(zip(columns, self.columns, strict=True)):
             if isinstance(column, Labels):
                 codes = column.among(rule)
-                obs[np.arange(rows), at + codes.clip(0)] = codes >= 0
-                known, at = known & (codes >= 0), at + len(rule)
+                obs[codes >= 0, at + codes[codes >= 0]] = 1
+                known, at = known & ((codes >= 0) | (index in self.open_ended)), at + len(rule)
             else:
                 with np.errstate(over="ignore"):
                     obs[:, at] = ((column - rule[0]) / rule[1]).clip(-1e6, 1e6)
@@ -111,6 +142,23 @@ def _moments(values: np.ndarray) -> tuple[float, float]:
         return float(values[0]), np.inf
     size = np.abs(values).max()  # squares of the raw values could overflow
     return float(size * (values / size).mean()), float(size * (values / size).std())
+
+
+def _middle_and_spread(values: np.ndarray) -> tuple[float, float]:
+    middle = np.quantile(values, 0.5, method="lower")
+    halves = np.abs(values / 2 - middle / 2)  # a whole distance could overflow
+    return float(middle), float(np.median(halves[halves > 0])) if halves.any() else np.inf
+
+
+def _common_labels(labels: Labels, log: Log) -> list[str]:
+    """Among many, those that recur in several episodes, or in several rows of a few long ones."""
+    if len(labels.names) <= FEW_CATEGORIES:
+        return labels.names
+    unit = log.episode if log.episodes > FEW_CATEGORIES else np.arange(len(log.episode))
+    seen = np.unique(unit.astype(np.int64) * len(labels.names) + labels.codes) % len(labels.names)
+    counts = np.bincount(seen)
+    common = np.argsort(-counts, kind="stable")[:KEPT_CATEGORIES]
+    return [labels.names[code] for code in np.sort(common[counts[common] >= RECURS])]
 
 
 Encoder = StateNumbers | Standardiser

@@ -15,7 +15,9 @@ from fqi_jax.data import Transitions, pad_rows, padded_size
 from fqi_jax.logs import fit
 from fqi_jax.logs.encoding import Standardiser, StateNumbers
 from fqi_jax.logs.log import Log
-from fqi_jax.models import Tabular
+from fqi_jax.logs.policy import TablePolicy
+from fqi_jax.models import Model, Tabular
+from fqi_jax.models.linear.adaptive.fitted import LearnedFeatures
 
 RARELY = 0.1
 """An action lacks support where its chance in the log is below this share of a uniform one's."""
@@ -71,16 +73,25 @@ class TableEstimator:
         return np.asarray(result.policy.params, float)[self.obs, 0]
 
 
+def _refittable(policy: TablePolicy, log: Log) -> tuple[np.ndarray, Model]:
+    """Observations, and a model like the policy's that is quick enough to fit again and again."""
+    name = policy.summary["model"]
+    if name == "adaptive":
+        params, obs = policy.policy.params, policy.encoder(log.states)[0]
+        inputs = np.asarray(LearnedFeatures.inputs(params, pad_rows(obs)))[: len(obs)]
+        return inputs, LearnedFeatures.of(params)
+    encoder, name = Standardiser.of(log), "random-fourier" if name == "mlp" else name
+    return encoder(log.states)[0], fit.build_model(name, encoder, len(log.action.names) + 1)
+
+
 class FeatureEstimator:
     """One more action, which every row also counts for, stands for "do as the log does"."""
 
     resamples = 20
 
-    def __init__(self, log: Log, choice: np.ndarray, discount: float, name: str) -> None:
-        encoder, actions = Standardiser.of(log), len(log.action.names)
-        name = "random-fourier" if name == "mlp" else name  # too slow to fit again and again
-        self.obs, self.status = encoder(log.states)[0], 0
-        model = fit.build_model(name, encoder, actions + 1)
+    def __init__(self, log: Log, choice: np.ndarray, discount: float, policy: TablePolicy) -> None:
+        actions = len(log.action.names)
+        (self.obs, model), self.status = _refittable(policy, log), 0
         self.options: dict[str, Any] = {"model": model, "discount": discount}
         self.supported = choice >= 0
         if self.supported.any():

@@ -97,7 +97,7 @@ def _estimator(policy: TablePolicy, log: Log, choice: np.ndarray) -> Any:
     name, discount = policy.summary["model"], policy.summary["discount"]
     if name == "tabular":
         return TableEstimator(log, choice, discount)
-    return FeatureEstimator(log, choice, discount, name)
+    return FeatureEstimator(log, choice, discount, policy)
 
 
 def _draw(
