@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,9 +9,11 @@ from scipy.special import expit
 
 import fqi_jax as fj
 from benchmarks import baselines
+from fqi_jax._backend import on_cpu
 from tests.problems import (
     UNIT_SQUARE,
     empirical_mdp,
+    noisy_arrays,
     noisy_episodes,
     random_rows,
     value_iteration,
@@ -80,17 +84,46 @@ def test_a_model_that_can_express_the_table_finds_it(model, loss, share, key):
     assert_close(result.policy.q(STATES), value_iteration(*empirical_mdp(rows), 0.7), share)
 
 
-@pytest.mark.parametrize("devices", [None, 3])
-def test_chunked_iterations_match_scipy(devices, key):
-    data = noisy_episodes().transitions().take(np.tile(np.arange(1600), 40))  # several chunks
-    result = fj.fqi_run(
-        key, data, discount=0.9, iterations=4, devices=devices and jax.devices("cpu")
-    )
+@fj.pytree
+class Chunked(fj.Fourier):
+    """Claims that its rows are large, and notes how many it is given at once."""
+
+    seen: ClassVar[list[int]] = []
+
+    def row_size(self, params):
+        return 2**20
+
+    def basis(self, x):
+        self.seen.append(x.shape[0] * x.shape[2])
+        return super().basis(x)
+
+
+@pytest.fixture(scope="module")
+def many_rows():
+    """Sorted, so that no chunk can stand in for another; and SciPy's values at some of them."""
+    data = fj.Episodes.from_arrays(**noisy_arrays(episodes=28_000)).transitions()
+    data = data.take(np.argsort(np.asarray(data.obs)[:, 0]))
     regress = baselines.scipy_lbfgs(ftol=1e-14, gtol=1e-9)
-    weights = baselines.discounted(jax.device_get(data), 0.9, 4, regress, order=2)
-    expected = expit(weights @ baselines.fourier(np.asarray(data.obs[:99]), UNIT_SQUARE, 2)).T
-    np.testing.assert_allclose(result.policy.q(data.obs[:99]), expected, atol=1e-3)
-    assert result.info.count == 4
+    weights = baselines.discounted(jax.device_get(data), 0.4, 7, regress, order=2)
+    obs = np.asarray(data.obs)[::1000]
+    return data, obs, expit(weights @ baselines.fourier(obs, UNIT_SQUARE, 2)).T
+
+
+@pytest.mark.parametrize(("iterations", "devices"), [(7, 1), (7, 3), (None, 1)])
+def test_several_chunks_match_scipy(iterations, devices, many_rows, key):
+    data, obs, expected = many_rows
+    Chunked.seen.clear()
+    result = fj.fqi_run(
+        key, data, model=Chunked(), discount=0.4, iterations=iterations,
+        devices=jax.devices("cpu")[:devices] if devices > 1 else None,
+    )  # fmt: skip
+    if on_cpu():  # an accelerator takes this many rows at once
+        assert max(Chunked.seen) < len(data.cost) / devices / 3
+    np.testing.assert_allclose(result.policy.q(obs), expected, atol=5e-4)
+    if iterations:
+        assert result.info.count == iterations
+    else:
+        assert result.info.evaluations.max() == 1  # Newton's steps, with no solver
 
 
 def test_discounts_can_be_vmapped(key):
@@ -119,8 +152,8 @@ def test_min_count_and_pessimism(key):
         return fj.fqi_run(key, data, model=fj.Tabular(1, **options)).policy.q(0)
 
     np.testing.assert_allclose(q(), [0.25, 0])
-    np.testing.assert_allclose(q(min_count=2), [0.25, np.inf])
-    np.testing.assert_allclose(q(min_count=9), [0.25, np.inf])
+    np.testing.assert_allclose(q(min_count=2.0), [0.25, np.inf])
+    np.testing.assert_allclose(q(min_count=9.0), [0.25, np.inf])
     np.testing.assert_allclose(q(pessimism=0.6), [0.55, 0.6], rtol=1e-6)
 
 
@@ -131,6 +164,27 @@ def test_a_cap_and_an_oscillation_are_reported(key):
     cycle = fj.Transitions.from_arrays([0, 1], [0, 0], [1, -1], [1, 0], [0, 0], 1)
     with pytest.warns(fj.FitWarning, match="oscillate"):
         fj.fqi_run(key, cycle, model=fj.Tabular(2), discount=1)
+
+
+def test_a_solvers_noise_is_no_oscillation(key):
+    data = noisy_episodes().transitions()
+    for discount in (0.99, 1):
+        q = fj.fqi_run(key, data, fj.C51(atoms=11), discount=discount).policy.q(data.obs[:200])
+        expected = fj.fqi_run(key, data, discount=discount).policy.q(data.obs[:200])
+        assert np.abs(q - expected).mean() < 0.01
+
+
+def test_plain_backups_of_a_table_reach_the_default_tolerance(key):
+    """A mask that differs between the rows into one state rules out policy iteration."""
+    rows = random_rows(ending=0)
+    cost, moves = empirical_mdp(rows)
+    expected = value_iteration(cost, moves, float(np.float32(0.99)))
+    allowed = np.random.default_rng(0).random((3000, 3)) < 0.5
+    allowed[np.arange(3000), expected.argmin(1)[rows["next_obs"]]] = True
+    data = fj.Transitions.from_arrays(**rows, next_allowed=allowed)
+    result = fj.fqi_run(key, data, model=fj.Tabular(12))
+    assert result.info.count > 1000
+    np.testing.assert_allclose(result.policy.q(STATES), expected, rtol=1e-5)
 
 
 def test_mostly_clipped_targets_warn(key):

@@ -12,6 +12,9 @@ from fqi_jax.status import Status, flag
 
 WINDOW = 50
 SAMPLE = 255
+RATES = 0.99, 0.9999
+"""The fastest and slowest contraction that is believed, where it can only be observed."""
+
 NEGLIGIBLE = 1e-3
 """Behind a sigmoid, a value of 0 is never reached. This share of the typical cost counts as 0."""
 
@@ -51,6 +54,7 @@ class Trail(NamedTuple):
     value: jax.Array  # [N], the last targets
     change: jax.Array
     anchor: jax.Array  # [N], the targets when this window began
+    widest: jax.Array  # the largest `change` in this window
     path: jax.Array  # distance that all the targets travelled in this window
     last_path: jax.Array
     settled: jax.Array
@@ -60,7 +64,7 @@ class Trail(NamedTuple):
     def start(cls, rows: Transitions) -> Self:
         zeros, far, no = jnp.zeros_like(rows.cost), jnp.full((), jnp.inf), jnp.bool_(False)
         far = far.astype(zeros.dtype)
-        return cls(zeros, far, zeros, jnp.zeros_like(far), far, no, no)
+        return cls(zeros, far, zeros, far, jnp.zeros_like(far), far, no, no)
 
     def after(self, goal: Goal, rows: Transitions, value: jax.Array, count: jax.Array) -> "Trail":
         """The trail once iteration `count` has been fitted to the targets `value`."""
@@ -74,17 +78,25 @@ class Trail(NamedTuple):
         change = jnp.where(count > 1, change, jnp.inf)
         # A contraction at this rate is within change / (1 - rate) of its fixed point.
         # At discount 1 the rate is that of the episodes' ending, which can only be observed.
-        observed = jnp.clip(jnp.nan_to_num(change / self.change), 0.99, 0.9999)
+        observed = jnp.clip(jnp.nan_to_num(change / self.change), *RATES)
         rate = jnp.where(goal.discount < 1, goal.discount, observed)
-        settled = change <= jnp.maximum(goal.tolerance * (1 - rate) / 2, _rounding(value))
+        settled = change <= jnp.maximum(goal.tolerance * (1 - rate) / 2, _rounding(value) / 2)
         settled |= total(~rows.terminal * goal.discount) == 0  # no target depends on the fit
         path = self.path + total(value - self.value)
-        trail = self._replace(value=value, change=change, path=path, settled=settled)
+        widest = jnp.maximum(self.widest, change)
+        trail = self._replace(value=value, change=change, widest=widest, path=path, settled=settled)
 
         def close_window() -> Trail:
             going_nowhere = total(value - self.anchor) < 0.1 * path
             oscillating = going_nowhere & (path >= 0.99 * self.last_path)
-            return Trail(value, change, value, 0 * path, path, settled, oscillating)
+            # A solver's noise, or the last bit, may never come to rest. Over a window it cancels.
+            drift = distance(rows, goal.shards, value - self.anchor, value)
+            reach, floor = goal.tolerance / 2, 8 * _rounding(value)
+            pace = jnp.where(oscillating & (goal.discount == 1), RATES[0], rate)  # noise shows none
+            resting = drift <= jnp.maximum(reach * (1 - pace**WINDOW), floor)
+            resting &= widest <= jnp.maximum(reach, floor)
+            zero = jnp.zeros_like(path)
+            return Trail(value, change, value, zero, zero, path, settled | resting, oscillating)
 
         return jax.lax.cond(count % WINDOW == 0, close_window, lambda: trail)
 
@@ -105,4 +117,5 @@ class Trail(NamedTuple):
 
 
 def _rounding(value: jax.Array) -> float:
-    return float(jnp.finfo(value.dtype).eps)
+    """The largest share of a value that rounding can swallow."""
+    return float(jnp.finfo(value.dtype).eps) / 2
