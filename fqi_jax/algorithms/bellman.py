@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import chex
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from fqi_jax._backend import Shards, chunk_rows, map_chunks
 from fqi_jax.data import Transitions
@@ -85,6 +86,8 @@ class Bellman(NamedTuple):
                 self.link, outputs, self.candidates(policy, obs, allowed), follow, opinion
             )
 
+        if policy.by_state and self.dead_end is None:
+            return self._replace(dead_end=self._worst_of(policy)).backup(policy, judge)
         rows = self.rows
         if policy.by_state and rows.next_allowed is None and self.follow is None:
             per_state = look(jnp.arange(len(policy.permitted)), None, None)
@@ -113,8 +116,8 @@ class Bellman(NamedTuple):
         candidates = policy.candidates(obs, allowed)
         return candidates if self.actions is None else candidates & self.actions[None]
 
-    def with_dead_ends(self, policy: Policy, shards: Shards) -> Self:
-        """Value a dead end as the worst that the other rows could add up to.
+    def with_dead_ends(self, policy: Policy, shards: Shards, surcharge: ArrayLike) -> Self:
+        """Value a dead end as the worst that the other rows could add up to, each with `surcharge`.
 
         Rows into dead ends play no part, so in a log that marks no ending, and has all its costs
         at the end, a dead end costs nothing more.
@@ -123,12 +126,17 @@ class Bellman(NamedTuple):
         used = rows.row_weight > 0
         live = self.candidates(policy, rows.next_obs, rows.next_allowed).any(-1) & ~rows.terminal
         ongoing, final = (
-            shards.max(jnp.max(rows.cost, where=used & kind, initial=0))
+            shards.max(jnp.max(rows.cost, where=used & kind, initial=0)) + surcharge
             for kind in (live, rows.terminal)
         )
-        undiscounted = self._range_top()
-        if policy.by_state and rows.episode is None:  # then no logged returns set the range
-            undiscounted = ongoing * len(policy.permitted) + final
+        # At discount 1, logged returns set the range. Without them, no path repeats a state.
+        states = len(policy.permitted) if policy.by_state else shards.sum(used.sum())
+        ranged = (
+            rows.episode is not None if policy.by_state else ~jnp.isnan(self.link.value_range[1])
+        )
+        undiscounted = jnp.where(
+            ranged, self._range_top() + surcharge * states, ongoing * states + final
+        )
         worst = jnp.maximum(ongoing / (1 - self.discount), final)
         worst = jnp.where(ongoing > 0, jnp.where(self.discount < 1, worst, undiscounted), final)
         return self._replace(dead_end=TIE_BREAK * worst)
@@ -139,6 +147,12 @@ class Bellman(NamedTuple):
         dead_end = TIE_BREAK * self._range_top() if self.dead_end is None else self.dead_end
         cost = self.rows.cost + jnp.where(stuck, discount * dead_end, 0)
         return cost, jnp.where(stuck, 0, discount)
+
+    def _worst_of(self, table: Policy) -> jax.Array:
+        """A table is never clipped, so its values may pass the top of the range."""
+        outputs, candidates = table.outputs(jnp.arange(len(table.permitted)))
+        values = self.link.mean(self.link.forecast(outputs))
+        return TIE_BREAK * jnp.fmax(jnp.max(values, where=candidates, initial=0), self._range_top())
 
     def _range_top(self) -> jax.Array:
         return jnp.fmax(self.link.value_range[1], 0)

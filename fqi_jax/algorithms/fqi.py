@@ -129,7 +129,8 @@ def discounted(
     """Repeat the step on the same rows. The fitter may know a faster way to where that leads."""
     fitter = problem.fitter(rows, start, repeated=True)
     policy = problem.policy(fitter, start)
-    bellman = problem.bellman(rows, follow).with_dead_ends(policy, problem.shards)
+    bellman = problem.bellman(rows, follow)
+    bellman = bellman.with_dead_ends(policy, problem.shards, fitter.surcharge())
 
     def iterate(loop: _Loop) -> _Loop:
         # Algorithm 1 starts from q = 0. A link cannot express that, so a discount of 0 does.

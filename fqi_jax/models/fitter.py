@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,14 @@ from fqi_jax.data import Transitions
 from fqi_jax.losses import Loss, Targets
 from fqi_jax.solvers import Objective, QuasiNewton
 from fqi_jax.status import Info
+
+if TYPE_CHECKING:
+    from fqi_jax.models.base import Model
+
+M = TypeVar("M", bound="Model")
+
+Memory: TypeAlias = Any
+"""Arrays that a fitter wants back at its next regression, in any nest."""
 
 REWHITEN_EVERY = 8
 
@@ -37,7 +45,7 @@ class Fit(NamedTuple):
     loss: ArrayLike = 0.0
     evaluations: ArrayLike = 1
     status: ArrayLike = 0
-    memory: Any = None  # the fitter's own, handed back at the next regression
+    memory: Memory = None
 
 
 class Solution(NamedTuple):
@@ -80,24 +88,28 @@ class Equation(NamedTuple):
     """(found, solution): `solution` if it was `found`, and otherwise that of plain backups."""
 
 
-class Fitter(abc.ABC):
+class Fitter(abc.ABC, Generic[M]):
     """Lives inside one trace. A subclass lays the rows out once, in `__init__`."""
 
-    def __init__(self, model: Any, regression: Regression) -> None:
+    def __init__(self, model: M, regression: Regression) -> None:
         self.model, self.regression = model, regression
         self.rows, self.loss, self.shards = regression.rows, regression.loss, regression.shards
 
     @abc.abstractmethod
-    def regress(self, params: Params, target: jax.Array, memory: Any) -> Fit:
+    def regress(self, params: Params, target: jax.Array, memory: Memory) -> Fit:
         """Fit the outputs of the rows' actions to `target` [N, W], starting from `params`."""
 
-    def blank_memory(self) -> Any:
+    def blank_memory(self) -> Memory:
         """The `memory` of the first regression."""
         return None
 
     def fixed_point(self, equation: Equation) -> Solution:
         """Parameters that are the regression on their own targets."""
         return equation.repeat(True)
+
+    def surcharge(self) -> ArrayLike:
+        """The most that this fitter adds to a row's cost out of caution. Dead ends pay it too."""
+        return 0.0
 
     def logged(self) -> jax.Array:
         """The total weight [A] of each action's rows."""
@@ -113,7 +125,7 @@ class Fitter(abc.ABC):
         return permitted & (self.shards.sum(somewhere) > 0)
 
 
-class SolvedFitter(Fitter):
+class SolvedFitter(Fitter[M]):
     """Hands an objective to the solver. It remembers the solver's whitener, and its age."""
 
     @abc.abstractmethod
@@ -123,7 +135,7 @@ class SolvedFitter(Fitter):
         objective = self.objective(jnp.zeros((len(self.rows.cost), self.loss.width)))
         return self.regression.solver.no_whitener(objective, self.regression.start), jnp.int32(0)
 
-    def regress(self, params: Params, target: jax.Array, memory: Any) -> Fit:
+    def regress(self, params: Params, target: jax.Array, memory: Memory) -> Fit:
         objective, (whitener, age) = self.objective(target), memory
         if not self.loss.saturates:  # the loss is in the data's units, which may be tiny
             objective = objective._replace(unit=jnp.minimum(1, self._mean_square(target)))
@@ -141,7 +153,7 @@ class SolvedFitter(Fitter):
         return jnp.where(total > 0, total / count, 1)
 
 
-class AutodiffFitter(SolvedFitter):
+class AutodiffFitter(SolvedFitter["Model"]):
     """The plain path for any model: full-batch gradients by automatic differentiation."""
 
     def objective(self, target: jax.Array) -> Objective:

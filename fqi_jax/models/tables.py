@@ -1,7 +1,7 @@
 """Models over S numbered states. Their outputs are values already, and pass through no link."""
 
 import abc
-from typing import Any, ClassVar
+from typing import ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,8 @@ from fqi_jax.models.policy_iteration import PolicyIteration
 from fqi_jax.status import Status, flag
 
 MAX_TABLE_CELLS = 2**28
+
+T = TypeVar("T", bound="TableModel")
 
 
 @pytree
@@ -53,8 +55,8 @@ class TableModel(Model):
         return checks.indices("obs", obs, 0, self.states - 1)
 
 
-class _TableFitter(Fitter):
-    def __init__(self, model: TableModel, regression: Regression) -> None:
+class _TableFitter(Fitter[T]):
+    def __init__(self, model: T, regression: Regression) -> None:
         super().__init__(model, regression)
         self.shape: tuple[int, int] = regression.start.shape
         self.cell = self.rows.obs.astype(jnp.int32) * self.rows.num_actions + self.rows.action
@@ -121,7 +123,7 @@ class Tabular(TableModel):
         super().check_fit(checks, data, loss)
 
 
-class _MeanFitter(_TableFitter):
+class _MeanFitter(_TableFitter[Tabular]):
     def permitted(self) -> jax.Array:
         counts = jnp.where(self.legal(), self.counts, 0)
         qualified = (counts > 0) & (counts >= self.model.min_count)
@@ -147,6 +149,9 @@ class _MeanFitter(_TableFitter):
         found = found._replace(info=found.info.flagged(flag(~settled, Status.NOT_CONVERGED)))
         return tree_where(backs_up & ~settled, plain, found)
 
+    def surcharge(self) -> jax.Array:
+        return jnp.max(self._margin(), where=self.permitted(), initial=0)
+
     def _margin(self) -> jax.Array:
         low, high = self.loss.value_range
         counts = jnp.where(self.counts > 0, self.counts, jnp.inf)
@@ -157,7 +162,7 @@ class _MeanFitter(_TableFitter):
 class FiniteClass(TableModel):
     """K candidate functions, `tables` [K, S, A]. A fit scores them all and keeps the best."""
 
-    tables: Any
+    tables: jax.Array
     default_max_iterations: ClassVar[int] = 2000
 
     def __post_init__(self) -> None:
@@ -193,7 +198,7 @@ class FiniteClass(TableModel):
         super().check_fit(checks, data, loss)
 
 
-class _BestOfClass(_TableFitter):
+class _BestOfClass(_TableFitter[FiniteClass]):
     def permitted(self) -> jax.Array:
         return self.legal() & (self.logged() > 0)[None]
 
