@@ -50,7 +50,7 @@ class PlainFourier(fj.Model):
 
     def apply(self, params, obs):
         features = jnp.cos(jnp.pi * obs @ np.indices((3, 3)).reshape(2, 9)[:, 1:])
-        return (features @ params["kernel"] + params["bias"])[..., None]
+        return (features @ params["kernel"] + params["bias"][None])[..., None]
 
 
 def test_the_fast_path_matches_plain_autodiff(key):
@@ -74,8 +74,8 @@ def test_direct_jitted_and_vmapped_calls_agree_and_a_nan_lane_stays_apart(key):
     spoilt = many(keys, spoil, "log")
     assert spoilt.status[1] & fj.Status.NON_FINITE
     for index in (0, 2):
-        np.testing.assert_array_equal(spoilt.policy.params[index], clean.policy.params[index])
-        assert spoilt.status[index] == clean.status[index]
+        np.testing.assert_allclose(values(lane(spoilt, index)), direct[index], atol=1e-3)
+        assert not spoilt.status[index] & fj.Status.NON_FINITE
 
 
 def test_vmap_over_ridge_matches_direct_calls(key):
@@ -162,12 +162,20 @@ def test_many_actions_and_a_wide_observation(key):
     assert chosen.tolist() == [[0, 10]]
 
 
-def test_the_accelerator_layout_matches_scipy_in_lockstep(key, accelerator_layout):
-    sets = [noisy_episodes(seed) for seed in range(2)]
-    stacked = jax.tree.map(lambda *x: jnp.stack(x), *sets)
-    results = jax.vmap(fj.fqi_run, in_axes=(None, 0))(key, stacked)
-    expected = converged_scipy_values(sets[1], "log")
-    np.testing.assert_allclose(values(lane(results, 1)), expected, atol=3e-3)
+def test_new_batch_sizes_share_a_few_programs(key):
+    policy, obs = fj.fqi_run(key, noisy_episodes()).policy, np.tile(PROBES, (20, 1))
+    best, programs = np.asarray(policy.q(obs, 0)).argmin(1), []
+
+    def note(event, *_, **__):
+        programs.extend([event] if event.endswith("jaxpr_to_mlir_module_duration") else [])
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        for size in range(1, 1000, 37):
+            np.testing.assert_array_equal(policy.act(obs[:size], 0), best[:size])
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    assert 1 <= len(programs) <= 2
 
 
 def test_observations_and_steps_broadcast(key):

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 from tqdm import tqdm
 
+from fqi_jax._backend import running_on
 from fqi_jax._checks import check_count, float_dtype
 from fqi_jax._files import PathLike, write_csv
 from fqi_jax.losses import Loss, as_loss
@@ -34,7 +35,7 @@ def sweep(
     traced: Sequence[str] = (),
     folder: PathLike | None = None,
     about: Any = None,
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[jax.Device] | None = None,
     memory: int | None = None,
     progress: bool = False,
 ) -> list[Row]:
@@ -91,7 +92,8 @@ def sweep(
     measuring = batches.Stage(measure_one, lambda seed: _keys(seed)[1], traced, mesh)
     writes = folder is not None and jax.process_index() == 0
     hidden = not progress or jax.process_index() > 0
-    with tqdm(total=int(runs), initial=len(rows), unit="fit", disable=hidden) as bar:
+    bar = tqdm(total=int(runs), initial=len(rows), unit="fit", disable=hidden)
+    with bar, running_on(devices):
         for new_rows in _run(making, measuring, outer, inner, _left(outer, seeds, rows), memory):
             if writes and folder is not None:
                 journal.append(folder, new_rows)
@@ -110,7 +112,7 @@ def _run(
     inner: Grid,
     left: list[list[int]],
     memory: int | None,
-) -> Any:
+) -> Iterator[list[Row]]:
     """Yields the rows of one batch of data sets at a time."""
     if not any(left):
         return
