@@ -76,10 +76,14 @@ def pytree(cls: type[T]) -> type[T]:
         values = vars(instance)
         return [values[name] for name in traced], tuple(values[name] for name in fixed)
 
+    def flatten_with_names(instance: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+        children, settings = flatten(instance)
+        return list(zip(map(jax.tree_util.GetAttrKey, traced), children, strict=True)), settings
+
     def unflatten(settings: tuple[Any, ...], children: Any) -> T:
         return assemble(cls, dict(zip(fixed + traced, (*settings, *children), strict=True)))
 
-    jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+    jax.tree_util.register_pytree_node(cls, flatten, unflatten, flatten_with_names)
     built_in = cls.__module__.startswith("fqi_jax.")
     CLASSES[cls.__name__ if built_in else f"{cls.__module__}.{cls.__qualname__}"] = cls
     return cls

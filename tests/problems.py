@@ -1,10 +1,18 @@
 """Small problems, and NumPy solutions that share no code with the library."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 
 import fqi_jax as fj
 
+ROOT = Path(__file__).parent.parent
 UNIT_SQUARE = ((0, 0), (1, 1))
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def noisy_arrays(seed=0, episodes=400, horizon=4):

@@ -191,7 +191,8 @@ def test_interrupted_training_resumes_to_the_same_policy(tmp_path, monkeypatch, 
     assert train("resumed", "--cql=1") == 2
     assert train("resumed") == 0
     whole, resumed = (fj.load(tmp_path / x / "policy.fqi").params for x in ("whole", "resumed"))
-    np.testing.assert_array_equal(whole["kernel_0"], resumed["kernel_0"])
+    # A GPU does not repeat its sums exactly. A lost update would move the weights by far more.
+    np.testing.assert_allclose(whole["kernel_0"], resumed["kernel_0"], rtol=0, atol=1e-7)
     assert (tmp_path / "whole/curve.csv").read_text() == (
         tmp_path / "resumed/curve.csv"
     ).read_text()

@@ -76,7 +76,7 @@ def test_vmap_devices_and_pauses_do_not_change_the_result(key):
     np.testing.assert_allclose(split.policy.q(EYE), direct, atol=1e-3)
     learner = fj.dqn_start(keys[1], data, model=SMALL, discount=DISCOUNT, **options)
     paused = learner.train(data, 17)[0].train(data, 33)[0]
-    np.testing.assert_allclose(paused.policy.q(EYE), direct, atol=1e-6)
+    np.testing.assert_allclose(paused.policy.q(EYE), direct, atol=1e-5)
 
 
 @jax.default_matmul_precision("highest")

@@ -42,6 +42,8 @@ def test_bellman_target_scales_clips_and_reports():
     targets = fj.bellman_target(fj.LogLoss((-2, 6)), cost, discount, jnp.full((3, 1), 4.0))
     np.testing.assert_allclose(targets.target[:, 0], [5 / 8, 1, 1 / 8])
     assert targets.clipped.tolist() == [False, True, False]
+    with pytest.raises(ValueError, match=r"pass LogLoss\(value_range="):
+        fj.bellman_target(fj.LogLoss(), cost, discount, jnp.full((3, 1), 4.0))
 
 
 @pytest.mark.parametrize(

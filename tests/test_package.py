@@ -1,21 +1,18 @@
+import inspect
+import json
+import operator
 import os
 import re
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
 import fqi_jax as fj
 from fqi_jax.cli import main
 from fqi_jax.cli._cache import trim
-
-ROOT = Path(__file__).parent.parent
-
-
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+from tests.problems import ROOT, examples
 
 
 def in_a_new_process(script):
@@ -28,10 +25,15 @@ def test_the_readme_example_learns_from_one_success():
     assert names["costs"].mean() < 0.3
 
 
-def test_the_examples_of_a_new_loss_and_model_fit():
-    names = {}
-    exec("".join(examples("docs/extending.md")), names)
-    assert names["q"].tolist() == pytest.approx([0.2, 0.7], abs=0.05)
+def test_every_name_of_the_first_release_takes_the_arguments_that_it_did():
+    released = json.loads((ROOT / "tests/fixtures/v1-names.json").read_text())
+    for name, arguments in released.items():
+        found = operator.attrgetter(name)(fj)
+        if arguments is not None:
+            positional, _, keywords = (part.split() for part in arguments.partition("*"))
+            signature = inspect.signature(found)
+            bound = signature.bind(*positional, **{word: word for word in keywords})
+            assert all(word == given for word, given in bound.arguments.items()), name
 
 
 @pytest.mark.quick

@@ -29,7 +29,8 @@ def test_a_loaded_policy_is_the_same(key, tmp_path, loss, model):
     policy = fj.fqi_run(key, noisy_episodes(), loss, model=model).policy
     fj.save(tmp_path / "policy", policy)
     loaded = fj.load(tmp_path / "policy")
-    np.testing.assert_array_equal(loaded.q(OBS, 1), policy.q(OBS, 1))
+    jax.tree.map(np.testing.assert_array_equal, loaded, policy)
+    np.testing.assert_allclose(loaded.q(OBS, 1), policy.q(OBS, 1), rtol=1e-5)
     assert jax.tree.structure(loaded) == jax.tree.structure(policy)
 
 
@@ -40,7 +41,7 @@ def test_a_model_with_code_is_passed_again(key, tmp_path, model):
     with pytest.raises(ValueError, match="holds no code"):
         fj.load(tmp_path / "policy")
     loaded = fj.load(tmp_path / "policy", model=model)
-    np.testing.assert_array_equal(loaded.q(OBS, 0), policy.q(OBS, 0))
+    np.testing.assert_allclose(loaded.q(OBS, 0), policy.q(OBS, 0), rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """One fit with its rows split across devices. Only sums of model size cross between them."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +39,7 @@ def fit_sharded(
             jax.tree.map(lambda x: function(x, follow_axis), follow),
         )
 
-    def fit_shard(split: Any, shared: Any) -> Result:
+    def fit_shard(split: tuple, shared: tuple[Problem, Data, Params]) -> Result:
         (own, own_follow), (problem, shell, start) = split, shared
         rows = replace(shell, stored=own) if isinstance(shell, Episodes) else replace(shell, **own)
         return loop(replace(problem, shards=Shards(AXIS)), rows, start, own_follow)

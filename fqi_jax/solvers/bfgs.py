@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from fqi_jax._pytree import pytree, static
 from fqi_jax.solvers.quasi_newton import QuasiNewton
@@ -21,14 +22,14 @@ class _Memory(NamedTuple):
     started: jax.Array
 
 
-def _init(position: Any) -> _Memory:
+def _init(position: jax.Array) -> _Memory:
     if position.size > MAX_PARAMETERS:
         raise ValueError(f"BFGS holds at most {MAX_PARAMETERS:,} parameters; use LBFGS")
     eye = jnp.eye(position.size, dtype=position.dtype)
     return _Memory(eye, position, jnp.zeros_like(position), jnp.bool_(False))
 
 
-def _update(grad: Any, memory: Any, position: Any = None) -> tuple[jax.Array, _Memory]:
+def _update(grad: jax.Array, memory: _Memory, position: Any = None) -> tuple[jax.Array, _Memory]:
     step, change = position - memory.position, grad - memory.grad
     rho = jnp.where(step @ change > 0, 1 / (step @ change), 0)
     image = memory.inverse_hessian @ change
@@ -48,9 +49,9 @@ def _update(grad: Any, memory: Any, position: Any = None) -> tuple[jax.Array, _M
 class BFGS(QuasiNewton):
     """Plain by default: no whitening and no step cap, stopping at a gradient norm of 1e-5."""
 
-    rtol: Any = 0.0
-    atol: Any = 1e-10
-    max_step: Any = None
+    rtol: ArrayLike = 0.0
+    atol: ArrayLike = 1e-10
+    max_step: ArrayLike | None = None
     max_iterations: int = static(default=1000, kw_only=True)
     whiten: bool = static(default=False, kw_only=True)
     restart: int | None = static(default=None, kw_only=True)

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +50,9 @@ class _Point(NamedTuple):
     stalled: jax.Array
 
 
+_Round = tuple[_Point, jax.Array | None, jax.Array]  # with the whitener, and whether it converged
+
+
 @pytree
 class QuasiNewton(abc.ABC):
     """Stops when |gradient|^2 <= rtol |loss| + atol, in whitened coordinates if it whitens.
@@ -59,9 +62,9 @@ class QuasiNewton(abc.ABC):
     line search moves any logit. None turns either off.
     """
 
-    rtol: Any = 1e-9
-    atol: Any = 1e-11
-    max_step: Any = 10.0
+    rtol: ArrayLike = 1e-9
+    atol: ArrayLike = 1e-11
+    max_step: ArrayLike | None = 10.0
     max_iterations: int = static(default=100, kw_only=True)
     whiten: bool = static(default=True, kw_only=True)
     restart: int | None = static(default=5, kw_only=True)
@@ -100,7 +103,7 @@ class QuasiNewton(abc.ABC):
             assert objective.curvature is not None
             return inverse_factor(objective.curvature(at))
 
-        def run_round(carry: tuple[_Point, Any, jax.Array]) -> tuple[_Point, Any, jax.Array]:
+        def run_round(carry: _Round) -> _Round:
             point, whitener, _ = carry
             value, grad = objective.value_and_grad(point.position)
             if whitener is not None:
@@ -112,7 +115,7 @@ class QuasiNewton(abc.ABC):
             )
             return point, whitener, converged
 
-        def unfinished(carry: tuple[_Point, Any, jax.Array]) -> jax.Array:
+        def unfinished(carry: _Round) -> jax.Array:
             point, _, converged = carry
             return ~converged & ~point.stalled & (point.iterations < self.max_iterations)
 
@@ -149,17 +152,17 @@ class QuasiNewton(abc.ABC):
             value, grad = objective.value_and_grad(tree_add(start.position, as_change(step)))
             return value, flat(grad)
 
-        def iterate(carry: tuple[_Point, Any]) -> tuple[_Point, Any]:
+        def iterate(carry: tuple[_Point, "optax.OptState"]) -> tuple[_Point, "optax.OptState"]:
             point, state = carry
             direction, state = optimiser.update(point.grad, state, point.position)
             if objective.reach is not None and self.max_step is not None:
-                reach = objective.reach(as_change(direction), self.max_step)
+                reach = objective.reach(as_change(direction), jnp.asarray(self.max_step))
                 direction *= jnp.minimum(1, self.max_step / reach)
             found = line_search.search(evaluate, point.position, direction, point.value, point.grad)
             counts = point.iterations + 1, point.evaluations + found.trials
             return _Point(found.position, found.value, found.grad, *counts, found.stalled), state
 
-        def unfinished(carry: tuple[_Point, Any]) -> jax.Array:
+        def unfinished(carry: tuple[_Point, "optax.OptState"]) -> jax.Array:
             point = carry[0]
             done = self._converged(objective, point.value, point.grad)
             if eager:

@@ -1,7 +1,11 @@
 """Minibatch optimisers, stored as settings so that equal ones share their compiled programs."""
 
 import abc
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from fqi_jax._checks import Checks
 from fqi_jax._pytree import pytree
@@ -14,9 +18,9 @@ if TYPE_CHECKING:
 class Stochastic(abc.ABC):
     """With `anneal`, the learning rate falls linearly to 0 over that many updates."""
 
-    learning_rate: Any = 1e-3
-    epsilon: Any = 1e-8
-    anneal: Any = None
+    learning_rate: ArrayLike = 1e-3
+    epsilon: ArrayLike = 1e-8
+    anneal: ArrayLike | None = None
 
     def __post_init__(self) -> None:
         Checks().number("learning_rate", self.learning_rate, 0)
@@ -28,10 +32,10 @@ class Stochastic(abc.ABC):
     def direction(self) -> "optax.GradientTransformation":
         """Turns gradients into steps, before the learning rate."""
 
-    def rate(self, updates: Any) -> Any:
+    def rate(self, updates: jax.Array) -> jax.Array:
         if self.anneal is None:
-            return self.learning_rate
-        return self.learning_rate * (1 - updates / self.anneal).clip(0)
+            return jnp.asarray(self.learning_rate)
+        return (1 - updates / self.anneal).clip(0) * self.learning_rate
 
 
 @pytree
@@ -46,9 +50,9 @@ class Adam(Stochastic):
 class RMSProp(Stochastic):
     """Centred, with the original DQN's settings."""
 
-    learning_rate: Any = 2.5e-4
-    epsilon: Any = 1e-5
-    decay: Any = 0.95
+    learning_rate: ArrayLike = 2.5e-4
+    epsilon: ArrayLike = 1e-5
+    decay: ArrayLike = 0.95
 
     def direction(self) -> "optax.GradientTransformation":
         import optax
