@@ -147,5 +147,6 @@ def test_tic_tac_toe_makes_no_illegal_move():
     path = PUBLIC / "data/tictactoe/tictactoe.csv.gz"
     log = fj.read_log(path, state="state", action="action", reward="reward", next_state="nextstate")
     boards = pd.read_csv(path)["State"].unique().tolist()
-    moves = fj.fit_log(log).act(boards)
+    with pytest.warns(fj.FitWarning, match="no decision was logged"):  # the log marks no ending
+        moves = fj.fit_log(log).act(boards)
     assert all(board[int(move[1]) - 1] == "." for board, move in zip(boards, moves, strict=True))

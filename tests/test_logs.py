@@ -111,6 +111,13 @@ def test_huge_constant_and_text_columns_mix(fit, act, model):
     assert "line 4" in warning
 
 
+def test_a_dead_end_is_not_free_and_gets_a_warning(fit, act):
+    code, _, err = fit("s,a,c,s2,done|P,jump,1,nowhere,0|P,walk,1,Q,0|Q,walk,1,,1", ROWS)
+    assert code == 0
+    assert "1 of 3 rows lead to a state in which no decision was logged" in err
+    assert act("s|P")[0][1] == ["P", "walk", "1.99"]
+
+
 def test_every_row_is_counted(fit):
     log = "ep,s,a,c,cut|1,P,x,1,0|1,Q,,,||,,,,|2,P,x,1,0|2,R,x,1,1"
     summary = json.loads(fit(log, f"{STEPS} --truncated cut")[1])

@@ -148,7 +148,7 @@ def _summary_lines(summary: dict[str, Any]) -> list[str]:
     if "states" in summary:
         lines.append(
             "{states:,} states. In {rows_into_unseen_states:,} rows, the next state never "
-            "occurs as a state, and has no further cost."
+            "occurs as a state, and counts as the worst that the log allows."
         )
     if summary.get("categorical"):
         lines.append("Columns read as categories: {categorical}.")

@@ -92,6 +92,13 @@ def fit_log(
     summary |= {"min_count": min_count, "pessimism": pessimism, "actions": actions}
     summary |= {"caution": float(caution or 0)} | _convergence(result)
     summary |= _about_states(log, encoder, known) | _learned(log, encoder, obs, result)
+    if dead_ends := summary.get("rows_into_unseen_states"):
+        warnings.warn(
+            f"{dead_ends:,} of {len(log.cost):,} rows lead to a state in which no decision was "
+            "logged. It counts as the worst that the log allows; mark real endings with `terminal`",
+            FitWarning,
+            stacklevel=2,
+        )
     return TablePolicy(
         result.policy, encoder, log.roles, log.action.names, fingerprint(log), summary
     )
@@ -163,7 +170,7 @@ def build_model(name: str, encoder: Encoder, actions: int, *for_table: float) ->
 
 
 def report(status: int) -> None:
-    """Dead ends are counted in the summary instead."""
+    """Dead ends get a message of their own, with their count."""
     if status & (Status.NON_FINITE | Status.BAD_INPUT):
         raise FloatingPointError(f"the fit failed: {'; '.join(explain(status))}")
     for text in explain(status & ~Status.UNSUPPORTED):
