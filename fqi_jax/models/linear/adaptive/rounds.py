@@ -140,7 +140,7 @@ class Tuner:
 
     def at_edge(self, progress: Progress) -> jax.Array:
         """Whether most values are all but the best possible, though the logger's were not."""
-        low, high = self.settings.loss.value_range
+        low, high = self.settings.loss.value_range[0], progress.params.scale.high
         logger, share = ((x - low) / (high - low) for x in (progress.logger_value, progress.value))
         at_edge = self.mean(share < jnp.minimum(0.05, logger / 4)) > 0.5
         return at_edge & (logger > 1e-3) & (self.carry > 0)
