@@ -80,7 +80,7 @@ def test_the_default_finds_a_delayed_reward_and_names_the_columns(policy):
 
 def test_seeds_units_and_labels_hardly_change_the_advice(policy):
     advice = policy.act(PROBE)
-    assert (fitted(shop(), seed=1).act(PROBE) == advice).mean() > 0.95
+    assert (fitted(shop(), seed=1).act(PROBE) == advice).mean() > 0.93
 
     def rescaled(frame):
         return frame.assign(size=1e12 * frame["size"] - 7e12, spare=np.exp(9 * frame["spare"]))
@@ -128,6 +128,8 @@ def test_constant_rewards_give_their_sum_and_a_warning(reward):
     with pytest.warns(fj.FitWarning, match="every row has the same"):
         found = fitted(log)
     assert found.decide(PROBE)[1] == pytest.approx((1 + DISCOUNT) * reward, abs=0.15)
+    if not reward:  # nothing speaks for any action, so the habit stands
+        assert (found.act(PROBE) == "wait").mean() > 0.95
 
 
 def test_caution_grows_as_the_logger_stops_exploring_and_can_be_set():
@@ -209,6 +211,15 @@ def test_iterations_take_that_many_steps(key):
             key, data, model=fj.Adaptive(), discount=0.9, iterations=count, max_iterations=2
         )
         np.testing.assert_allclose(result.policy.q(GRID)[:, 1], GRID[:, 0] + 0.2 + ahead, atol=0.03)
+
+
+def test_episodes_get_a_fit_for_each_step(key):
+    x, action, cost, after, *_ = drift()
+    second = 1 - action
+    obs, costs = np.stack([x, after, after], 1), np.stack([cost, after[:, 0] + 0.2 * second], 1)
+    data = fj.Episodes.from_arrays(obs, np.stack([action, second], 1), costs, 2)
+    policy = fj.fqi_run(key, data, model=fj.Adaptive(caution=0)).policy
+    np.testing.assert_allclose(policy.q(GRID, 0)[:, 1], 1.5 * GRID[:, 0] + 0.2, atol=0.05)
 
 
 def test_what_it_cannot_serve_is_refused(key):

@@ -67,6 +67,14 @@ def work(folder: Path, runs: list[Run], data: Path | None) -> int:
     return failures
 
 
+def _whole_blocks(folder: Path, runs: list[Run]) -> list[report.Row]:
+    """The results of each part and size that has all its runs, if the first one does."""
+    blocks = [list(own) for _, own in itertools.groupby(runs, lambda run: (run.part, run.rows))]
+    found = [store.read(folder, block) for block in blocks]
+    whole = [rows if len(rows) == len(own) else [] for rows, own in zip(found, blocks, strict=True)]
+    return [row for rows in whole for row in rows] if whole[0] else []
+
+
 def main(argv: list[str] | None = None) -> int:
     args, folder = parse(argv), workspace("tables")
     prepare_timing()
@@ -77,9 +85,8 @@ def main(argv: list[str] | None = None) -> int:
     if not args.data:
         print("\nWithout --data, CartPole and Acrobot are not run.")
     if missing := len(possible) - len(store.read(folder, possible)):
-        print(f"\n{missing} of all {len(possible)} runs are missing, so nothing is published.")
-    else:
-        rows = store.read(folder, every_run())
+        print(f"\n{missing} of all {len(possible)} runs are missing.")
+    if rows := _whole_blocks(folder, possible):
         publish("tables", rows, figure.draw(rows))
     return int(failures > 0)
 

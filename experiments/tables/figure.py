@@ -13,13 +13,15 @@ PANELS = (("six", 2_000), ("six", 20_000), ("six", 200_000), ("held-out", 20_000
 
 
 def draw(rows: list[Row]) -> Figure:
-    figure, axes = plots.panels(len(PANELS), 2, sharex=True)
-    figure.set_figwidth(9)
     blocks = fj.groups(rows, ["part", "rows"])
-    for axis, (part, size) in zip(axes, PANELS, strict=True):
+    shown = [panel for panel in PANELS if panel in blocks]
+    columns = 2 if len(shown) == 4 else len(shown)
+    figure, axes = plots.panels(len(shown), columns, sharex=True)
+    figure.set_figwidth(4.2 * columns + 0.6)
+    for axis, (part, size) in zip(axes, shown, strict=True):
         _panel(axis, blocks[part, size])
         axis.set_title(f"{TITLES[part]}, {size:,} rows", fontsize=10)
-    for axis in axes[-2:]:
+    for axis in axes[-columns:]:
         axis.set_xlabel("score: 0 is the logger, 1 the best policy known")
     handles, labels = axes[0].get_legend_handles_labels()
     figure.legend(handles[:2], labels[:2], loc="outside lower center", ncols=2, frameon=False)

@@ -55,7 +55,7 @@ def fit_log(
     """A stationary policy from `read_log`'s result. The options are those of `fqi-jax fit`.
 
     `padded` adds unused rows and states, so that logs of similar size share one compilation.
-    The adaptive model always does so.
+    The adaptive model always does so, and a table always pads its rows.
     """
     check(log, seed)
     Checks().number("discount", discount, 0, 1)
@@ -77,7 +77,7 @@ def fit_log(
             episode=log.episode if discount == 1 else None,
         )  # fmt: skip
         return run(
-            data.padded() if padded or name == "adaptive" else data, loss, seed=seed,
+            data.padded() if padded or name in ("adaptive", "tabular") else data, loss, seed=seed,
             model=function_class, discount=discount, ridge=ridge, iterations=iterations,
         )  # fmt: skip
 

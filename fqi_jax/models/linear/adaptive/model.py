@@ -101,7 +101,8 @@ class Adaptive(Model):
         outputs = features @ params.weights.T
         value, cautious = (params.scale.values(outputs + x) for x in (0, params.doubt(features)))
         # Where the sigmoid has rounded the gaps away, the habit wins the tie.
-        tie = jnp.where(params.usual(features) | (params.caution == 0), 0, 1e-6 * jnp.abs(value))
+        rounding = 1e-6 * jnp.abs(value) + 1e-20
+        tie = jnp.where(params.usual(features) | (params.caution == 0), 0, rounding)
         return (cautious - value + tie)[..., None]
 
     def fitter(self, regression: Regression) -> Fitter:

@@ -143,7 +143,8 @@ class Tuner:
         low, high = self.settings.loss.value_range[0], progress.params.scale.high
         logger, share = ((x - low) / (high - low) for x in (progress.logger_value, progress.value))
         at_edge = self.mean(share < jnp.minimum(0.05, logger / 4)) > 0.5
-        return at_edge & (logger > 1e-3) & (self.carry > 0)
+        at_stake = self.mean(jnp.abs(self.rows.cost)) > 0
+        return at_edge & at_stake & (logger > 1e-3) & (self.carry > 0)
 
     def _relevance(self, last: Progress) -> jax.Array:
         params = last.params
