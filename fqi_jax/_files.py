@@ -16,20 +16,41 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 @contextlib.contextmanager
-def atomic(path: PathLike, mode: str = "wb") -> Iterator[IO[Any]]:
-    """A file that replaces `path` only if the block finishes."""
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
-    text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": ""}
+def draft_of(path: PathLike) -> Iterator[Path]:
+    """A new, empty file that replaces `path` only if the block finishes."""
+    draft = _new_draft(Path(path))
     try:
-        with draft.open(mode, **text) as file:
-            yield file
-            file.flush()
+        yield draft
+        with draft.open("ab") as file:
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def atomic(path: PathLike, mode: str = "wb") -> Iterator[IO[Any]]:
+    text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": ""}
+    with draft_of(path) as draft, draft.open(mode, **text) as file:
+        yield file
+
+
+def check_writable(path: PathLike) -> None:
+    """Fail now, rather than after the work."""
+    _new_draft(Path(path)).unlink()
+
+
+def _new_draft(path: Path) -> Path:
+    draft = path.parent / f".{uuid.uuid4().hex}.part"
+    try:
+        if path.is_dir():
+            raise IsADirectoryError(0, "it is a folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch()
+    except OSError as error:
+        cause = "a part of it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise type(error)(f"cannot write {path}: {cause}") from None
+    return draft
 
 
 def as_cell(value: Any) -> Any:

@@ -1,8 +1,12 @@
+import csv
+import io
 import os
 import tempfile
 
 import jax
 import pytest
+
+from fqi_jax.cli import main
 
 # Several test processes share one accelerator.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -36,3 +40,37 @@ def accelerator_layout(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     yield
     jax.clear_caches()
+
+
+@pytest.fixture
+def command(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        return main(words), *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def fit(command, tmp_path):
+    """Runs `fit` on a log in which | ends a line."""
+
+    def run(text, flags, name="log.csv"):
+        if text is not None:
+            content = text if isinstance(text, bytes) else text.replace("|", "\n").encode()
+            (tmp_path / name).write_bytes(content)
+        return command("fit", name, "--out", "policy", "--json", *flags.split())
+
+    return run
+
+
+@pytest.fixture
+def act(command, tmp_path):
+    def run(text, *flags):
+        (tmp_path / "states.csv").write_text(text.replace("|", "\n"))
+        code, out, err = command("act", "policy", "states.csv", *flags)
+        assert code == 0, err
+        return list(csv.reader(io.StringIO(out))), err
+
+    return run

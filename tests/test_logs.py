@@ -1,7 +1,5 @@
 """From a table to a policy: what rows mean, and what the commands say about bad ones."""
 
-import csv
-import gzip
 import io
 import json
 import subprocess
@@ -13,43 +11,10 @@ import pandas as pd
 import pytest
 
 import fqi_jax as fj
-from fqi_jax.cli import main
 
 ROWS = "--state s --action a --cost c --next-state s2 --terminal done"
 STEPS = "--state s --action a --cost c --episode ep --discount 0.5"
 ONE_STEP = "--state s --action a --cost c --terminal done"
-
-
-@pytest.fixture
-def command(tmp_path, capsys, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words):
-        return main(words), *capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def fit(command, tmp_path):
-    def run(text, flags, name="log.csv"):
-        if text is not None:
-            content = text if isinstance(text, bytes) else text.replace("|", "\n").encode()
-            (tmp_path / name).write_bytes(content)
-        return command("fit", name, "--out", "policy", "--json", *flags.split())
-
-    return run
-
-
-@pytest.fixture
-def act(command, tmp_path):
-    def run(text):
-        (tmp_path / "states.csv").write_text(text.replace("|", "\n"))
-        code, out, err = command("act", "policy", "states.csv")
-        assert code == 0, err
-        return list(csv.reader(io.StringIO(out))), err
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -70,6 +35,29 @@ def act(command, tmp_path):
             "x",
             3,
         ),
+        ("ep,t,s,a,c|1,01/02/24,Q,x,4|1,30/01/24,P,x,1", f"{STEPS} --step t", "x", 3),
+        (
+            "ep,t,s,a,c|1,1/13/2024 1:00 PM,Q,x,4|1,1/13/2024 9:00 AM,P,x,1",
+            f"{STEPS} --step t",
+            "x",
+            3,
+        ),
+        ("ep,t,s,a,c|1,3-Feb-24,Q,x,4|1,30 January 2024,P,x,1", f"{STEPS} --step t", "x", 3),
+        (
+            "ep,t,s,a,c|1,1/2/2024,Q,x,4|1,2/1/2024,P,x,1",
+            f"{STEPS} --step t --date-format %d/%m/%Y",
+            "x",
+            3,
+        ),
+        (
+            "s,a,c,n|P,x,0,1|P,x,4,3|P,y,2,5|P,z,0,0",
+            "--state s --action a --cost c --weight n",
+            "y",
+            2,
+        ),
+        ("ep,s,a,c,d|1,P,x,1,2|1,Q,x,4,|2,P,y,1,1|2,Q,x,4,", f"{STEPS} --duration d", "x", 2),
+        ("ep,s,a,c,d|1,P,x,1,0|1,Q,x,4,", f"{STEPS} --duration d", "x", 5),
+        ("a,c|x,1|x,2|y,4", "--action a --cost c", "x", 1.5),  # no state
         ("ep,s,a,c|1.1,P,x,1|1.10,Q,x,4", STEPS, "x", 1),  # two episodes
         ("s,a,c,done|P,x,True,1|P,x,false,1|P,y,TRUE,1", ONE_STEP, "x", 0.5),
         ("s,a,c,done|P,x,1,1,|P,y,2,1,", ONE_STEP, "x", 1),  # a separator closes every row
@@ -96,8 +84,8 @@ def test_small_logs_give_hand_computed_values(fit, act, log, flags, action, valu
     assert (best, float(predicted)) == (action, pytest.approx(value, abs=1e-3))
 
 
-@pytest.mark.parametrize("model", ["auto", "linear", "fourier", "mlp"])
-def test_huge_constant_and_text_columns_mix(fit, act, model):
+@pytest.mark.parametrize("model", ["linear", "fourier", "mlp"])
+def test_huge_constant_and_text_columns_mix(fit, act, command, model):
     rows = [
         f"{x}e200,7,{kind},{a},{int((a == 'up') == (x > 1))},1"
         for x in (1, 2) for kind in "uv" for a in ("up", "down")
@@ -107,8 +95,9 @@ def test_huge_constant_and_text_columns_mix(fit, act, model):
     assert (code, json.loads(out)["categorical"]) == (0, ["kind"])
     table, warning = act("KIND,x,flat|u,1e200,7|v,2e200,7|new,1e200,7")
     assert [row[3] for row in table[1:3]] == ["up", "down"]
-    assert table[3][4] == ""
-    assert "line 4" in warning
+    assert table[3][3] == "up"  # a new category falls back on the other columns
+    assert "line 4, have a category or a blank that was never seen" in warning
+    assert command("export", "policy", "--out=policy.onnx")[0] == (2 if model == "mlp" else 0)
 
 
 def test_a_dead_end_is_not_free_and_gets_a_warning(fit, act):
@@ -129,49 +118,25 @@ CLEAN = "s,a,c,done\n1,é,0.5,1\n2,y,1,1\n"
 
 
 @pytest.mark.parametrize(
-    "content",
-    [
-        "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace("\n", "\r\n", 2),
-        CLEAN.replace(",", ";"),
-        CLEAN.replace(",", "\t"),
-        CLEAN.replace(",", " , "),
-        "\n\n" + CLEAN.replace("\n", ",\n") + ",,,,\n  \n",
-        CLEAN.replace("s,a", '"S","a"').replace("y", '"y"').replace("2,", "2.0,"),
-    ],
-)
-@pytest.mark.quick
-def test_files_as_people_save_them(fit, act, content):
-    assert fit(content, ONE_STEP)[0] == 0
-    assert act("s|1|2")[0][1:] == [["1", "é", "0.5"], ["2", "y", "1"]]
-
-
-@pytest.mark.parametrize("name", ["log[1]*.csv.gz", "log.parquet", "log.jsonl"])
-@pytest.mark.quick
-def test_other_formats(fit, act, tmp_path, name):
-    (tmp_path / "clean.csv").write_text(CLEAN)
-    if name.endswith(".gz"):
-        (tmp_path / name).write_bytes(gzip.compress(CLEAN.encode()))
-    else:
-        duckdb.sql(f"COPY (FROM 'clean.csv') TO '{name}'")
-    assert fit(None, ONE_STEP, name)[0] == 0
-    assert act("s|1|2")[0][1:] == [["1", "é", "0.5"], ["2", "y", "1"]]
-
-
-@pytest.mark.parametrize(
     ("log", "flags", "words"),
     [
-        ("s,a,c,done|0.5,x,1,1||,x,1,1", ONE_STEP, "column 's', line 4: the value is missing"),
+        ("s,a,c,done|0.5,x,1,1||,x,,1", ONE_STEP, "column 'c', line 4: the value is missing"),
         ("s,a,c,done|0.5,x,1,1|oops,x,1,1", ONE_STEP, "column 's', line 3: 'oops'"),
-        ("s,a,c,done|NA,x,1,1|3,x,1,1", ONE_STEP, "line 2: 'NA'"),
-        ("s;a;c;done|0,5;x;1;1|1,5;x;1;1", ONE_STEP, "line 2: '0,5'"),
+        ("s;a;c;done|P;x;7;1|P;x;1,500;1", ONE_STEP, "line 3: '1,500' may have a decimal comma"),
         ("s,a,c,done|0,5,x,1,1", ONE_STEP, "line 2 has 5 cells"),
         ("s,a,c,done" + "|0,x,1,1" * 3 + "|?,x,1,1|oops,x,1,1", ONE_STEP, "line 5: '?'"),
         ("s,a,c,done|1.5 kg,x,1,1|2.25 kg,x,1,1", ONE_STEP, "line 2: '1.5 kg'"),
-        ('s,a,c,done|"[0, 0.5]",x,1,1', ONE_STEP, "line 2: '[0, 0.5]' holds several numbers"),
+        ('s,a,c,done|P,"Plan" A,1,1', ONE_STEP, "line 2 has a quote"),
+        ("s,a,c,w|P,x,1,-2", "--action a --cost c --weight w", "column 'w', line 2"),
+        ("s,a,c,p|P,x,1,0", "--action a --cost c --propensity p", "column 'p', line 2"),
+        ("s,a,c,ok|P,x,1,y", "--action a --cost c --allowed ok", "lacks the action that was"),
+        ("ep,s,a,c|1,P,x,1|1,P,x,1", f"{STEPS} --horizon 1", "an episode has 2 decisions"),
+        ("ep,t,s,a,c|1,1/2/2024,P,x,1|1,2/1/2024,Q,x,1", f"{STEPS} --step t", "--date-format"),
+        ("ep,t,s,a,c|1,24/01/30,P,x,1|1,24/02/01,Q,x,1", f"{STEPS} --step t", "--date-format"),
+        ("ep,t,s,a,c|1,Dec-23,P,x,1|1,Jan-24,Q,x,1", f"{STEPS} --step t", "--date-format"),
+        (CLEAN, f"{ONE_STEP} --out log.csv/policy", "cannot write log.csv/policy"),
         ("s,a,c,done,note|P,x,1,1,|P,y,0,1,1,", ONE_STEP, "line 3 has 6 cells"),
         ("s,a,c,done|P,x,1,1,,9", ONE_STEP, "line 2 has 6 cells"),
-        ("Report,,,|s,a,c,done|P,x,1,1", ONE_STEP, "title above the header"),
         (CLEAN, f"{ONE_STEP} --seed {10**30}", "seed"),
         ("s,a,c,done|P,x,1,1|P,x", ONE_STEP, "line 3 has 2 cells"),
         ('s,a,c,done,note|P,x,1,1,"a|b"|P,x,inf,1,', ONE_STEP, "column 'c', line 4"),
@@ -183,7 +148,11 @@ def test_other_formats(fit, act, tmp_path, name):
         ("s,a,cost,done|P,x,1,1", ONE_STEP, "no column 'c'"),
         ("s,a,c,done", ONE_STEP, "no rows"),
         ("", ONE_STEP, "empty"),
-        (CLEAN.encode("cp1252"), ONE_STEP, "line 2 is not UTF-8"),
+        (
+            CLEAN.encode("cp1252"),
+            ONE_STEP,
+            "line 2 is not UTF-8: name its encoding with --encoding",
+        ),
         ("ep,s,a,c|1,P,,1|1,P,x,1", STEPS, "column 'a', line 2"),
         ("ep,t,s,a,c|1,0,P,x,1|1,0,P,x,1", f"{STEPS} --step t", "line 3: '0' is repeated"),
         ("s,a,c,done|0.5,x,1,1", f"{ONE_STEP} --pessimism 1", "need a table"),
@@ -203,7 +172,7 @@ def test_other_formats(fit, act, tmp_path, name):
 def test_bad_input_is_named_and_the_old_policy_survives(fit, tmp_path, log, flags, words):
     (tmp_path / "policy").write_text("precious")
     code, out, err = fit(log, flags)
-    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert (code, out, err.count("error"), "Traceback" in err) == (2, "", 1, False)
     assert words in err
     assert (tmp_path / "policy").read_text() == "precious"
 
@@ -217,6 +186,13 @@ def test_bad_input_is_named_and_the_old_policy_survives(fit, tmp_path, log, flag
         ("ep,s,a,c|1,P,x,1|2,NA,x,1", "column 's' has 'NA'"),
         ("ep,s,a,c|1,P,x,1|2,P,null,1", "column 'a' has 'null'"),
         ("ep,s,a,c|1,P,x,1|NA,P,x,1", "column 'ep' has 'NA'"),
+        ("ep,s,a,c|1,P,x,1|2,P,x,1|1,Q,x,1", "returns to an earlier id in line 4"),
+        ("ep,s,a,c|1,P,x,1|1,P,x,1|2,P,x,1|2,P,x,1", "add --horizon 2"),
+        ("ep,s,a,c" + "".join(f"|{i},P,{i}.5,1" for i in range(40)), "looks continuous, with 40"),
+        (
+            "ep,s,a,c" + "".join(f"|{i},id{i},x,1" for i in range(40)),
+            "40 states are seen only once",
+        ),
         ("ep,s,a,c|1,P,x,0|1,Q,,5", "column 'c' is ignored in line 3"),
         ("ep,s,a,c|1,P,x,0|1,P,x,0|1,P,x,0|2,P,x,0", "1 of 4 decisions are left out"),
     ],

@@ -8,7 +8,6 @@ the table of results and the figure are written once all runs are there.
 import argparse
 import functools
 import itertools
-import os
 import sys
 import traceback
 from pathlib import Path
@@ -17,6 +16,7 @@ import jax
 
 from experiments._common import publish, workspace
 from experiments.tables import figure, report, store
+from experiments.tables.clock import prepare_timing
 from experiments.tables.runs import LOGS_ON_DISK, PARTS, Run, every_run, perform
 
 
@@ -39,14 +39,6 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 def is_selected(run: Run, args: argparse.Namespace) -> bool:
     wanted = (getattr(args, field) for field in Run._fields)
     return all(values is None or value in values for value, values in zip(run, wanted, strict=True))
-
-
-def prepare_timing() -> None:
-    """One core, and no work in the background to be mistaken for compilation."""
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
-    jax.config.update("jax_platforms", "cpu")
 
 
 def work(folder: Path, runs: list[Run], data: Path | None) -> int:

@@ -1,6 +1,7 @@
 """CPU seconds with JAX's compilation kept apart, from one call."""
 
 import contextlib
+import os
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +9,14 @@ from typing import Any
 import jax
 
 _COMPILING = "/jax/core/compile/"  # tracing, lowering and XLA, which may nest
+
+
+def prepare_timing() -> None:
+    """One core, and no work in the background to be mistaken for compilation."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    jax.config.update("jax_platforms", "cpu")
 
 
 @contextlib.contextmanager

@@ -2,19 +2,29 @@
 
 import fcntl
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import fqi_jax as fj
-from experiments.tables.runs import Run
+
+
+class Run(Protocol):
+    @property
+    def method(self) -> str: ...
+    @property
+    def problem(self) -> str: ...
+    @property
+    def rows(self) -> int: ...
+    @property
+    def seed(self) -> int: ...
 
 
 def _path(folder: Path, run: Run) -> Path:
     return folder / run.method / f"{run.problem}-{run.rows}-{run.seed}.json"
 
 
-def read(folder: Path, runs: list[Run]) -> list[dict[str, Any]]:
+def read(folder: Path, runs: Sequence[Run]) -> list[dict[str, Any]]:
     """The results of those runs that have finished."""
     paths = (_path(folder, run) for run in runs)
     return [json.loads(path.read_text()) for path in paths if path.exists()]

@@ -143,7 +143,8 @@ class Bellman(NamedTuple):
 
     def _terms(self, ahead: Ahead) -> tuple[jax.Array, jax.Array]:
         """Each row's cost, with that of any dead end, and its discount."""
-        discount, stuck = jnp.where(self.rows.terminal, 0, self.discount), ahead.supported == 0
+        discount = jnp.where(self.rows.terminal, 0, self.rows.decayed(self.discount))
+        stuck = ahead.supported == 0
         dead_end = TIE_BREAK * self._range_top() if self.dead_end is None else self.dead_end
         cost = self.rows.cost + jnp.where(stuck, discount * dead_end, 0)
         return cost, jnp.where(stuck, 0, discount)

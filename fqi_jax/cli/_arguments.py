@@ -4,15 +4,37 @@ import argparse
 import csv
 import json
 import os
+import sys
 from typing import Any
 
 MAX_CPU_DEVICES = 8
 
 
+class Once(argparse.Action):
+    """Of a flag that is given twice, the last value counts, but never silently."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
+        earlier = vars(namespace).setdefault("given", {}).get(self.dest, value)
+        if earlier != value:
+            self.repeated(parser, f"{flag} is given twice, as {earlier} and as {value}")
+        namespace.given[self.dest] = value
+        setattr(namespace, self.dest, value)
+
+    def repeated(self, parser: argparse.ArgumentParser, text: str) -> None:
+        print(f"fqi-jax: warning: {text}; the last one counts", file=sys.stderr)
+
+
+class OneColumn(Once):
+    def repeated(self, parser: argparse.ArgumentParser, text: str) -> None:
+        parser.exit(2, f"fqi-jax: error: {text}, but it takes one column\n")
+
+
 def names(text: str) -> list[str]:
     """Separated by commas. A name that holds one goes in double quotes."""
     return [
-        name.strip() for name in next(csv.reader([text], skipinitialspace=True)) if name.strip()
+        name.strip()
+        for name in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
+        if name.strip()
     ]
 
 

@@ -1,59 +1,50 @@
-"""`fqi-jax fit`, `act` and `evaluate`."""
+"""`fqi-jax fit`, `act`, `evaluate`, `report` and `export`."""
 
 import argparse
 import dataclasses
-import itertools
-import math
-import re
 import sys
-import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import fqi_jax as fj
-from fqi_jax._files import print_csv
-from fqi_jax.cli._arguments import as_json, names
+from fqi_jax._files import check_writable
+from fqi_jax.cli._arguments import Once, OneColumn, as_json, names
 from fqi_jax.cli._progress import showing
+from fqi_jax.cli._wording import estimate_text, summary_lines
 from fqi_jax.logs import LISTS, MODELS
 
-LOG = "CSV (also .gz), Parquet, JSON Lines, or a Minari folder"
+LOG = "CSV, JSON Lines, Parquet or a workbook; a folder of them, or Minari's; - for standard input"
 COLUMNS = {
-    "state": "the state, in numbers or categories",
-    "action": "the action",
+    "state": "the state, in numbers, categories, or nested objects and lists",
+    "action": "the action; A,B for the combinations of several columns",
     "cost": "the cost, to minimise",
     "reward": "or else the reward, to maximise",
     "next_state": "the next state; without it, the episode's next row",
     "episode": "the episode's id",
-    "step": "the order within an episode; without it, the file's",
+    "step": "the order within an episode, as numbers or dates; without it, the file's",
     "terminal": "true where nothing follows; without it, an episode's last row",
     "truncated": "true where a time-out cut the episode short",
     "categorical": "state columns to read as labels, though they look like numbers",
+    "allowed": "the actions allowed in the row: a list, or labels joined by |",
+    "duration": "how long the row lasts; its discount is --discount to this power",
+    "weight": "how many rows this one stands for",
+    "propensity": "the logger's probability of the action taken",
 }
-OPTIONS = (
-    "loss",
-    "model",
-    "discount",
-    "caution",
-    "min_count",
-    "pessimism",
-    "iterations",
-    "ridge",
-    "seed",
-)
+READING = (*COLUMNS, "max_steps", "horizon", "date_format", "encoding", "decimal")
+FITTING = ("loss", "model", "discount", "caution", "min_count", "pessimism", "iterations", "ridge")
 
 
 def add_commands(commands: Any) -> None:
     def command(run: Any, summary: str) -> Any:
         parser = commands.add_parser(run.__name__, help=summary, description=summary)
+        parser.register("action", None, Once)
         parser.set_defaults(run=run)
-        return parser.add_argument
+        return parser
 
-    fit_flag = add = command(fit, "fit a policy to a log of decisions")
-    add("log", type=Path, help=LOG)
-    for role, text in COLUMNS.items():
-        several = {"type": names, "metavar": "A,B"} if role in LISTS else {}
-        add(f"--{role.replace('_', '-')}", help=text, **{"metavar": "COL"} | several)
-    add("--max-steps", type=int, metavar="N", help="episodes of N decisions timed out")
+    parser = command(fit, "fit a policy to a log of decisions")
+    add = parser.add_argument
+    add("log", type=Path, nargs="+", help=LOG)
     add("--out", type=Path, required=True, metavar="POLICY", help="the file to write")
     add("--discount", type=float, default=0.99, metavar="G", help="default: 0.99")
     add("--loss", default="log", metavar="NAME", help="log (the default), squared, ...")
@@ -66,68 +57,164 @@ def add_commands(commands: Any) -> None:
     add("--iterations", type=int, metavar="N", help="default: until the values settle")
     add("--ridge", type=float, default=1e-3, help="the penalty on weights (default: 0.001)")
     add("--folds", type=int, metavar="K", help="also estimate the value, by cross-fitting")
+    _add_log_flags(parser)
 
-    add = command(act, "print states as CSV, with each one's best action and the model's value")
+    parser = command(act, "print states as CSV, with each one's best action and the model's value")
+    add = parser.add_argument
     add("policy", type=Path)
-    add("states", type=Path, help="a table with the state columns")
+    add("states", type=Path, help="a table with the state columns; - for standard input")
+    add("--allowed", metavar="COL", help="default: the column that the fit used, if it is there")
+    add("--values", action="store_true", help="add each action's value")
+    add("--explore", type=float, metavar="P", help="draw a random action with chance P, and add "
+        "each action's propensity")  # fmt: skip
+    add("--seed", type=int, help="of those draws (default: new ones each time)")
+    add("--out", type=Path, metavar="FILE", help="write .csv, .parquet or .jsonl instead")
+    _add_file_flags(add)
 
-    evaluate_flag = add = command(evaluate, "estimate a policy's value from a held-out log")
+    for run, summary in (
+        (evaluate, "estimate a policy's value from a held-out log"),
+        (report, "write a page about a policy and its value, from a held-out log"),
+    ):
+        parser = command(run, summary)
+        add = parser.add_argument
+        add("paths", type=Path, nargs="+", metavar="[POLICY] LOG",
+            help="a log has the training log's columns, unless flags name others")  # fmt: skip
+        add("--rule", metavar="COL", help="in place of POLICY, a column of the actions to take")
+        add("--against", type=Path, metavar="POLICY", help="also compare with this policy")
+        add("--discount", type=float, metavar="G", help="default: the policy's, or 0.99")
+        _add_log_flags(parser)
+    add("--out", type=Path, required=True, metavar="FILE.html", help="the page to write")
+
+    add = command(export, "write a policy as an ONNX model, for a service with no JAX").add_argument
     add("policy", type=Path)
-    add("log", type=Path, help="with the same columns as the training log")
-    for add in (fit_flag, evaluate_flag):
-        add("--resamples", type=int, metavar="N", help="default: 100 for a table, else 20")
-        add("--seed", type=int, default=0, help="of random features and resamples")
-        add("--json", action="store_true", help="print JSON")
+    add("--out", type=Path, required=True, metavar="FILE.onnx", help="the file to write")
+
+
+def _add_log_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--resamples", type=int, metavar="N", help="take intervals from N refits, not one solve")
+    add("--seed", type=int, default=0, help="of random features and resamples")
+    add("--json", action="store_true", help="print JSON")
+    add = parser.add_argument_group("the log").add_argument
+    for role, text in COLUMNS.items():
+        kind: dict[str, Any] = {"action": "append" if role == "action" else OneColumn}
+        if role in LISTS:
+            kind = {"action": "extend", "type": names, "metavar": "A,B"}
+        add(f"--{role.replace('_', '-')}", help=text, **{"metavar": "COL"} | kind)
+    add("--max-steps", type=int, metavar="N", help="episodes of N decisions timed out")
+    add("--horizon", type=int, metavar="H", help="episodes end after H decisions")
+    add("--date-format", metavar="FORMAT", help="of --step, such as %%d/%%m/%%Y")
+    _add_file_flags(add)
+
+
+def _add_file_flags(add: Any) -> None:
+    add("--encoding", metavar="NAME", help="of text files (default: utf-8)")
+    add("--decimal", choices=(".", ","), metavar="MARK", help=". or , where a file leaves it open")
 
 
 def fit(arguments: argparse.Namespace) -> None:
-    given, out = vars(arguments), arguments.out
-    if out.is_dir() or out.resolve() == arguments.log.resolve():
-        raise ValueError(f"--out must name a file other than the log, got {out}")
-    with showing(f"Reading {arguments.log}"):
-        log = fj.read_log(arguments.log, **{role: given[role] for role in (*COLUMNS, "max_steps")})
-    options = {name: given[name] for name in OPTIONS}
+    _check_out(arguments.out, arguments.log)
+    with showing("Reading the log"):
+        log = fj.read_log(arguments.log, **_reading(arguments))
+    options = {name: getattr(arguments, name) for name in FITTING}
     estimate = None
     if arguments.folds is not None:
         estimate = fj.cross_fit(log, arguments.folds, **_resampling(arguments), **options)
     with showing(f"Fitting {len(log.cost):,} rows"):
-        policy = fj.fit_log(log, **options)
-    fj.save(out, policy)
+        policy = fj.fit_log(log, seed=arguments.seed, **options)
+    fj.save(arguments.out, policy)
     if arguments.json:
         print(as_json(policy.summary | (dataclasses.asdict(estimate) if estimate else {})))
     else:
         hint = "Its value is not known yet: use --folds, or `fqi-jax evaluate` on a held-out log."
-        value = f"Cross-fitted:\n{_estimate_text(estimate, policy)}" if estimate else hint
-        print(*_summary_lines(policy.summary), f"Wrote {out}.", value, sep="\n")
+        value = f"Cross-fitted:\n{estimate_text(estimate, log.roles)}" if estimate else hint
+        print(*summary_lines(policy.summary), f"Wrote {arguments.out}.", value, sep="\n")
 
 
 def act(arguments: argparse.Namespace) -> None:
-    from fqi_jax.logs.readers import open_table
+    from fqi_jax.logs import advice
 
-    policy, table = _load(arguments.policy), open_table(arguments.states)
-    actions, values = policy.decide(table)
-    added = ["best_action", "value"]
-    for name in sorted(set(added) & set(table.columns)):
-        warnings.warn(f"the output has two columns called {name!r}", fj.FitWarning, stacklevel=1)
-    rows = (
-        [*cells, policy.labels[action], "" if math.isnan(value) else f"{value:.6g}"]
-        for cells, action, value in zip(table.rows(), actions, values, strict=True)
+    suffix = (out := arguments.out) and out.suffix.lower()
+    if out is not None:
+        if suffix not in advice.SUFFIXES:
+            raise ValueError(f"--out must end in one of {', '.join(advice.SUFFIXES)}, got {out}")
+        _check_out(out, [arguments.policy])
+    policy = _load(arguments.policy)
+    table = policy.open(arguments.states, encoding=arguments.encoding, decimal=arguments.decimal)
+    advice.drop_earlier_advice(policy, table)
+    explore = arguments.explore
+    given = policy.advise(table, arguments.allowed, explore=explore or 0, seed=arguments.seed)
+    columns = advice.advised(
+        policy, table, given, arguments.values, explore is not None, suffix in (None, ".csv")
     )
-    print_csv(sys.stdout, itertools.chain([[*table.columns, *added]], rows))
+    if out is None:
+        advice.print_columns(sys.stdout, columns)
+    else:
+        advice.write_columns(out, columns)
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    policy = _load(arguments.policy)
-    log = policy.read(arguments.log)
-    estimate = fj.evaluate_log(policy, log, seed=arguments.seed, **_resampling(arguments))
+    policy, log, options = _to_evaluate(arguments)
+    with showing(f"Evaluating on {len(log.cost):,} rows"):
+        estimate = fj.evaluate_log(policy, log, **options)
+    _print_estimate(arguments, estimate, log)
+
+
+def report(arguments: argparse.Namespace) -> None:
+    _check_out(arguments.out, [*arguments.paths, arguments.against])
+    policy, log, options = _to_evaluate(arguments)
+    with showing(f"Evaluating on {len(log.cost):,} rows"):
+        estimate = fj.write_report(arguments.out, policy, log, **options)
+    _print_estimate(arguments, estimate, log)
+    if not arguments.json:
+        print(f"Wrote {arguments.out}.")
+
+
+def export(arguments: argparse.Namespace) -> None:
+    _check_out(arguments.out, [arguments.policy])
+    fj.export_onnx(arguments.out, _load(arguments.policy))
+    print(f"Wrote {arguments.out}.")
+
+
+def _to_evaluate(arguments: argparse.Namespace) -> tuple[Any, Any, dict[str, Any]]:
+    from fqi_jax.logs.evaluation.estimate import read_for
+
+    paths, rule = arguments.paths, arguments.rule
+    if rule is None and len(paths) < 2:
+        raise ValueError("name a policy and then a log, or give --rule with a column of the log")
+    policy, paths = (rule, paths) if rule is not None else (_load(paths[0]), paths[1:])
+    against = arguments.against and _load(arguments.against)
+    fitted = [x for x in (policy, against) if isinstance(x, fj.TablePolicy)]
+    reading = _reading(arguments) | {"rule": rule}
+    with showing("Reading the log"):
+        log = read_for(fitted, paths, **reading) if fitted else fj.read_log(paths, **reading)
+    return (
+        policy,
+        log,
+        _resampling(arguments) | {"against": against, "discount": arguments.discount},
+    )
+
+
+def _print_estimate(arguments: argparse.Namespace, estimate: Any, log: Any) -> None:
     if arguments.json:
         print(as_json(dataclasses.asdict(estimate) | log.summary()))
     else:
-        print(*_summary_lines(log.summary()), _estimate_text(estimate, policy), sep="\n")
+        print(*summary_lines(log.summary()), estimate_text(estimate, log.roles), sep="\n")
+
+
+def _reading(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in READING}
 
 
 def _resampling(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {"resamples": arguments.resamples, "progress": sys.stderr.isatty()}
+    progress = sys.stderr.isatty()
+    return {"resamples": arguments.resamples, "seed": arguments.seed, "progress": progress}
+
+
+def _check_out(out: Path, inputs: Sequence[Path | None]) -> None:
+    if out.is_dir() or out.resolve() in [path.resolve() for path in inputs if path]:
+        raise ValueError(f"--out must name a file other than the input, got {out}")
+    check_writable(out)
 
 
 def _load(path: Path) -> Any:
@@ -135,40 +222,3 @@ def _load(path: Path) -> Any:
     if not isinstance(policy, fj.TablePolicy):
         raise ValueError(f"{path} was not fitted to a log, so it has no columns: use fqi_jax.load")
     return policy
-
-
-def _summary_lines(summary: dict[str, Any]) -> list[str]:
-    lines = ["Used {rows_used:,} rows in {episodes:,} episodes; left out {rows_left_out:,}."]
-    lines += [f"  {count:,}: {reason}" for reason, count in summary["left_out"].items()]
-    if "model" in summary:
-        lines.append(
-            "Model: {model}, {actions:,} actions, {loss} loss, discount {discount:g}, "
-            "{iterations:,} iterations."
-        )
-    if "states" in summary:
-        lines.append(
-            "{states:,} states. In {rows_into_unseen_states:,} rows, the next state never "
-            "occurs as a state, and counts as the worst that the log allows."
-        )
-    if summary.get("categorical"):
-        lines.append("Columns read as categories: {categorical}.")
-    if "departures" in summary:
-        lines.append(
-            "The policy departs from the log in {departures:.0%} of rows. Caution: {caution:.2g}."
-        )
-    one = re.compile(r"(?<![\d,])(1 (?:row|episode|action|iteration|state))s\b")
-    lines = [one.sub(r"\1", line.format(**summary)) for line in lines]
-    if shares := summary.get("columns_that_matter"):
-        listed = ", ".join(f"{name} ({share:.0%})" for name, share in shares.items())
-        lines.append(f"Columns that matter, in order: {listed}.")
-    return lines
-
-
-def _estimate_text(estimate: Any, policy: Any) -> str:
-    return (
-        "Policy's value: {value:.4g}, 95% interval [{low:.4g}, {high:.4g}] (discounted {unit})\n"
-        "Logged policy:  {logged_value:.4g}\n"
-        "Improvement:    {improvement:.4g} [{improvement_low:.4g}, {improvement_high:.4g}]\n"
-        "Unsupported:    {unsupported:.1%} of decisions, which follow the logged behaviour\n"
-        "Verdict:        {verdict}"
-    ).format(**vars(estimate), unit="cost" if policy.roles.sign > 0 else "reward")

@@ -13,7 +13,7 @@ from fqi_jax.data.padding import pad_rows
 
 ROW_FIELDS = (
     *("obs", "action", "cost", "next_obs", "terminal"),
-    *("weight", "allowed", "next_allowed", "episode"),
+    *("weight", "allowed", "next_allowed", "episode", "decay"),
 )
 
 
@@ -33,6 +33,7 @@ class Transitions:
     allowed: jax.Array | None = None  # [N, A]
     next_allowed: jax.Array | None = None  # [N, A]
     episode: jax.Array | None = None  # [N]
+    decay: jax.Array | None = None  # [N]
 
     @classmethod
     def from_arrays(
@@ -49,12 +50,14 @@ class Transitions:
         next_allowed: Any = None,
         episode: Any = None,
         obs_bounds: Any = None,
+        decay: Any = None,
     ) -> "Transitions":
         """Check and wrap arrays. A time-out is not `terminal`: its costs would go on.
 
         `allowed` and `next_allowed` mask the actions at `obs` and `next_obs`, with shape [N, A];
         an `allowed` of shape [A] holds everywhere. `episode` numbers the episodes, whose rows
-        must be in time order. `next_obs` is ignored in terminal rows.
+        must be in time order. `next_obs` is ignored in terminal rows. `decay`, from 0 to 1,
+        multiplies the discount of rows that last longer than others.
         """
         check_count("num_actions", num_actions)
         checks = Checks()
@@ -95,10 +98,13 @@ class Transitions:
             checks.finite("episode", episode, episode.dtype)
             if isinstance(episode, np.ndarray):  # 64-bit ids would collide in 32 bits
                 episode = np.unique(episode, return_inverse=True)[1]
+        if decay is not None:
+            decay = column("decay", decay, float_dtype())
+            checks.require("decay", decay, (decay >= 0) & (decay <= 1), "be from 0 to 1")
         box = _fields.bounds(checks, obs_bounds, obs.shape[1:], (obs, used), (next_obs, goes_on))
         data = cls(
             obs, action, cost, next_obs, terminal, box, checks.status, int(num_actions),
-            weight, allowed, next_allowed, episode,
+            weight, allowed, next_allowed, episode, decay,
         )  # fmt: skip
         return _fields.on_device(data)
 
@@ -109,6 +115,10 @@ class Transitions:
     @property
     def row_weight(self) -> jax.Array:
         return jnp.ones_like(self.cost) if self.weight is None else self.weight
+
+    def decayed(self, ahead: jax.Array) -> jax.Array:
+        """`ahead`, a discount or the next states' values, times each row's `decay`."""
+        return ahead if self.decay is None else self.decay * ahead
 
     def take(self, rows: Any) -> "Transitions":
         """The rows at an index array or a slice."""

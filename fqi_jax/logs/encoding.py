@@ -7,7 +7,7 @@ import numpy as np
 
 from fqi_jax._checks import float_dtype
 from fqi_jax._pytree import pytree, static
-from fqi_jax.logs.cells import Column
+from fqi_jax.logs.cells import Column, length, positions, row_numbers
 from fqi_jax.logs.log import Log
 from fqi_jax.logs.readers import Labels
 from fqi_jax.status import FitWarning
@@ -16,36 +16,21 @@ MAX_CATEGORIES, MAX_INPUTS, MAX_NUMBERS = 1000, 2000, 2**29
 FEW_CATEGORIES, KEPT_CATEGORIES, RECURS = 32, 200, 5
 
 
-def _row_numbers(codes: np.ndarray) -> np.ndarray:
-    """Equal rows of `codes` [M, C] get equal numbers, from 0 up. Codes are at least -1."""
-    numbers = np.zeros(len(codes), np.int64)
-    for column in codes.T:
-        numbers = np.unique(numbers * (column.max(initial=0) + 2) + column, return_inverse=True)[1]
-    return numbers
-
-
-def _codes(column: Column, levels: list[Any]) -> np.ndarray:
-    """Each cell's position in `levels`, or -1."""
-    if isinstance(column, Labels):
-        return column.among(levels)
-    known = np.array(levels)
-    place = np.searchsorted(known, column).clip(max=len(known) - 1)
-    return np.where(known[place] == column, place, -1)
-
-
 @pytree
 class StateNumbers:
     """Numbers the states that decisions were made in. All others share the last number."""
 
     levels: list[list[Any]] = static()  # per column, its labels or its sorted numbers
     states: Any  # [S, C], positions in `levels`
+    counts: Any = None  # [S], of the decisions
 
     @classmethod
     def of(cls, log: Log) -> Self:
         levels = [x.names if isinstance(x, Labels) else np.unique(x).tolist() for x in log.states]
-        codes = np.stack(list(map(_codes, log.states, levels)), 1)[log.now]
-        first = np.unique(_row_numbers(codes), return_index=True)[1]
-        return cls(levels, codes[first].astype(np.int32))
+        codes = [x[log.now] for x in map(positions, log.states, levels)]
+        _, first, state = np.unique(row_numbers(codes), return_index=True, return_inverse=True)
+        counts = np.bincount(state, log.row_weight).astype(np.float32)
+        return cls(levels, np.stack(codes, 1)[first].astype(np.int32), counts)
 
     @property
     def categorical(self) -> list[bool]:
@@ -53,12 +38,31 @@ class StateNumbers:
 
     def __call__(self, columns: list[Column]) -> tuple[np.ndarray, np.ndarray]:
         """Observations [M], and which states are known."""
-        codes, count = np.stack(list(map(_codes, columns, self.levels)), 1), len(self.states)
-        numbers = _row_numbers(np.concatenate([np.asarray(self.states), codes]))
+        codes, count = np.stack(list(map(positions, columns, self.levels))), len(self.states)
+        numbers = row_numbers(list(np.concatenate([np.asarray(self.states).T, codes], 1)))
         lookup = np.full(numbers.max() + 1, count, np.int32)
         lookup[numbers[:count]] = np.arange(count)
         obs = lookup[numbers[count:]]
         return obs, obs < count
+
+    def with_fallbacks(self, q: np.ndarray) -> tuple["StateNumbers", np.ndarray]:
+        """More states, in each of which one column is new; and the table `q` [S, A] with them.
+
+        Such a state has the mean of the finite values of those that share its other columns.
+        """
+        states, tried = np.asarray(self.states), np.isfinite(q)
+        weight = tried * (1.0 if self.counts is None else np.asarray(self.counts, float)[:, None])
+        every, values = [states], [q]
+        for column in range(len(self.levels)) if len(self.levels) > 1 else ():
+            blurred = np.where(np.arange(len(self.levels)) == column, -1, states)
+            distinct, group = np.unique(blurred, axis=0, return_inverse=True)
+            sums = np.zeros((2, len(distinct), q.shape[1]))
+            np.add.at(
+                sums, (slice(None), group), np.stack([weight * np.where(tried, q, 0), weight])
+            )
+            every.append(distinct)
+            values.append(np.divide(*sums, out=np.full_like(sums[0], np.inf), where=sums[1] > 0))
+        return StateNumbers(self.levels, np.concatenate(every)), np.concatenate(values)
 
 
 @pytree
@@ -67,19 +71,20 @@ class Standardiser:
 
     columns: list[Any] = static()  # per column, its labels or (mean, deviation)
     open_ended: tuple[int, ...] = static(default=())  # columns in which other labels are expected
+    gaps: tuple[int, ...] = static(default=())  # numeric ones with blanks: an indicator each, last
 
     @classmethod
     def of(cls, log: Log) -> Self:
         columns: list[Any] = []
-        for name, column in zip(log.roles.state, log.states, strict=True):
+        for name, column in zip(log.names, log.states, strict=True):
             if not isinstance(column, Labels):
-                columns.append(_moments(column[log.now]))
+                columns.append(_moments(_filled(column[log.now])))
             elif len(column.names) <= MAX_CATEGORIES:
                 columns.append(column.take(log.now).names)
             else:
                 found = f"column {name!r} has {len(column.names):,} categories"
                 raise ValueError(f"{found}; the limit is {MAX_CATEGORIES:,}, but for a table")
-        return cls(columns)
+        return cls(columns, gaps=_gaps(log))
 
     @classmethod
     def robust(cls, log: Log) -> Self:
@@ -87,9 +92,9 @@ class Standardiser:
         many categories only the common ones get an indicator."""
         columns: list[Any] = []
         open_ended = []
-        for at, (name, column) in enumerate(zip(log.roles.state, log.states, strict=True)):
+        for at, (name, column) in enumerate(zip(log.names, log.states, strict=True)):
             if not isinstance(column, Labels):
-                columns.append(_middle_and_spread(column[log.now]))
+                columns.append(_middle_and_spread(_filled(column[log.now])))
                 continue
             labels = column.take(log.now)
             columns.append(_common_labels(labels, log))
@@ -100,13 +105,14 @@ class Standardiser:
                     f"column {name!r} looks like an id, as its labels hardly recur: it is ignored"
                 )
                 warnings.warn(text, FitWarning, stacklevel=3)
-        return cls(columns, tuple(open_ended))
+        return cls(columns, tuple(open_ended), _gaps(log))
 
     @property
     def owners(self) -> np.ndarray:
         """The column [width] that each input comes from."""
         sizes = [len(column) if isinstance(column, list) else 1 for column in self.columns]
-        return np.repeat(np.arange(len(sizes)), sizes) if any(sizes) else np.zeros(1, int)
+        owners = np.append(np.repeat(np.arange(len(sizes)), sizes), self.gaps).astype(int)
+        return owners if len(owners) else np.zeros(1, int)
 
     @property
     def categorical(self) -> list[bool]:
@@ -117,8 +123,8 @@ class Standardiser:
         return len(self.owners)
 
     def __call__(self, columns: list[Column]) -> tuple[np.ndarray, np.ndarray]:
-        """Observations [M, width], and which states have only known categories."""
-        rows = len(columns[0].codes if isinstance(columns[0], Labels) else columns[0])
+        """Observations [M, width], and which states have only known categories and blanks."""
+        rows = length(columns[0])
         if self.width > MAX_INPUTS or rows * self.width > MAX_NUMBERS:
             raise ValueError(
                 f"{rows:,} states of {self.width:,} inputs, one per number and category, are too "
@@ -132,9 +138,20 @@ class Standardiser:
                 known, at = known & ((codes >= 0) | (index in self.open_ended)), at + len(rule)
             else:
                 with np.errstate(over="ignore"):
-                    obs[:, at] = ((column - rule[0]) / rule[1]).clip(-1e6, 1e6)
-                at += 1
+                    obs[:, at] = np.nan_to_num((column - rule[0]) / rule[1]).clip(-1e6, 1e6)
+                known, at = known & (~np.isnan(column) | (index in self.gaps)), at + 1
+        for place, index in enumerate(self.gaps, at):
+            obs[:, place] = np.isnan(columns[index])
         return obs, known
+
+
+def _filled(values: np.ndarray) -> np.ndarray:
+    return np.zeros(1) if (blank := np.isnan(values)).all() else values[~blank]
+
+
+def _gaps(log: Log) -> tuple[int, ...]:
+    numeric = ((at, x) for at, x in enumerate(log.states) if not isinstance(x, Labels))
+    return tuple(at for at, column in numeric if np.isnan(column[log.now]).any())
 
 
 def _moments(values: np.ndarray) -> tuple[float, float]:

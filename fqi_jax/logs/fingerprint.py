@@ -6,7 +6,7 @@ import numpy as np
 
 from fqi_jax.logs.cells import Column
 from fqi_jax.logs.log import Log
-from fqi_jax.logs.readers.base import Labels, label_key
+from fqi_jax.logs.readers.labels import Labels, label_key
 
 KEPT = 256
 
@@ -24,7 +24,7 @@ def overlaps(log: Log, stored: list[int]) -> bool:
 def _hashes(log: Log) -> tuple[int, np.ndarray]:
     """One hash of the rows in any order; and, sorted, one of each 64 rows that occur once."""
     rows = _mixed(_bits(log.action)) + _bits(log.cost)
-    for column in log.states:
+    for column in log.states[: len(log.roles.state)]:
         rows = _mixed(rows) + _bits(column)[log.now]
     stretches = rows = _mixed(rows)
     for span in (1, 2, 4, 8, 16, 32):
@@ -38,7 +38,8 @@ def _bits(column: Column) -> np.ndarray:
         hashes = [zlib.crc32(label_key(name).encode()) for name in column.names]
         return np.array(hashes, np.uint64)[column.codes]
     with np.errstate(over="ignore"):
-        return (column + 0.0).astype(np.float32).view(np.uint32).astype(np.uint64)
+        plain = np.where(np.isnan(column), np.nan, column + 0.0)  # one zero, and one NaN
+        return plain.astype(np.float32).view(np.uint32).astype(np.uint64)
 
 
 def _mixed(x: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Fitting a log, with defaults that need no tuning."""
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Callable
@@ -18,7 +19,9 @@ from fqi_jax.logs.automatic import automatic_model
 from fqi_jax.logs.encoding import Encoder, Standardiser, StateNumbers
 from fqi_jax.logs.fingerprint import fingerprint
 from fqi_jax.logs.log import Log
+from fqi_jax.logs.logger import Logger
 from fqi_jax.logs.policy import TablePolicy
+from fqi_jax.logs.readers import Labels
 from fqi_jax.logs.table_caution import default_table_caution, gap_errors
 from fqi_jax.models import Adaptive, Fourier, Linear, Model, RandomFourier, Tabular
 from fqi_jax.models.linear.adaptive.fitted import AdaptiveParams
@@ -28,6 +31,7 @@ MAX_CURVATURE = 2**28
 RANDOM_FEATURES = 512
 """With 256, the policy depends visibly on the draw of the features."""
 
+SEEN_ONCE, FEW_STATES = 0.8, 20
 COMPARED_ROWS = 16_384
 MATTERS = 0.1
 """A column is named in the summary if it has this share of the first one's relevance."""
@@ -50,15 +54,17 @@ def fit_log(
     iterations: int | None = None,
     ridge: float = 1e-3,
     seed: int = 0,
+    horizon: int | None = None,
     padded: bool = False,
 ) -> TablePolicy:
-    """A stationary policy from `read_log`'s result. The options are those of `fqi-jax fit`.
+    """A policy from `read_log`'s result. The options are those of `fqi-jax fit`.
 
-    `padded` adds unused rows and states, so that logs of similar size share one compilation.
-    The adaptive model always does so, and a table always pads its rows.
+    `padded` adds unused rows, so that logs of similar size share one compilation.
+    The adaptive model and a table always do so.
     """
     check(log, seed)
     Checks().number("discount", discount, 0, 1)
+    log = log.with_horizon(horizon)
     wants_table = bool(min_count or pessimism)
     name = _model_name(log, loss, model, wants_table, caution)
     encoder: Encoder = ENCODERS.get(name, Standardiser.of)(log)
@@ -68,17 +74,20 @@ def fit_log(
         if name == "adaptive"
         else build_model(name, encoder, actions, min_count, pessimism)
     )
-    if padded and isinstance(function_class, Tabular):
+    own_size = function_class
+    if isinstance(function_class, Tabular):
         function_class = replace(function_class, num_states=padded_size(function_class.states))
 
+    masks, stages = (None, None) if log.allowed is None else log.masks()
+    _warn_of_log(log, name, obs, masks)
+    if log.propensity is not None:
+        log = dataclasses.replace(log, weight=Logger.of(log, obs).fitting_weights())
+
     def fit(cost: np.ndarray) -> Result:
-        data = Transitions.from_arrays(
-            obs[log.now], log.action.codes, cost, obs[log.then], log.terminal, actions,
-            episode=log.episode if discount == 1 else None,
-        )  # fmt: skip
+        data, rate = transitions(dataclasses.replace(log, cost=cost), obs, discount, masks)
         return run(
             data.padded() if padded or name in ("adaptive", "tabular") else data, loss, seed=seed,
-            model=function_class, discount=discount, ridge=ridge, iterations=iterations,
+            model=function_class, discount=rate, ridge=ridge, iterations=iterations,
         )  # fmt: skip
 
     result = fit(log.cost)
@@ -91,7 +100,7 @@ def fit_log(
     summary = log.summary() | {"model": name, "loss": loss, "discount": float(discount)}
     summary |= {"min_count": min_count, "pessimism": pessimism, "actions": actions}
     summary |= {"caution": float(caution or 0)} | _convergence(result)
-    summary |= _about_states(log, encoder, known) | _learned(log, encoder, obs, result)
+    summary |= _about_states(log, encoder, known) | _learned(log, encoder, obs, masks, result)
     if dead_ends := summary.get("rows_into_unseen_states"):
         warnings.warn(
             f"{dead_ends:,} of {len(log.cost):,} rows lead to a state in which no decision was "
@@ -99,9 +108,66 @@ def fit_log(
             FitWarning,
             stacklevel=2,
         )
+    policy = result.policy
+    if isinstance(own_size, Tabular):
+        table = (np.asarray(x)[: own_size.states] for x in (policy.params, policy.permitted))
+        params, permitted = jax.device_put(list(table))
+        policy = replace(policy, params=params, permitted=permitted, model=own_size)
+    spans = [None if isinstance(x, Labels) else _span(x[log.now]) for x in log.states]
     return TablePolicy(
-        result.policy, encoder, log.roles, log.action.names, fingerprint(log), summary
-    )
+        policy, encoder, log.roles.replace(rule=None), log.action.names, fingerprint(log),
+        summary, spans, stages,
+    )  # fmt: skip
+
+
+def transitions(
+    log: Log, obs: np.ndarray, discount: float, masks: np.ndarray | None = None
+) -> tuple[Transitions, float]:
+    """The log's rows, and the discount of the shortest of them. `masks` [M, A] limit targets."""
+    decay = ahead = None
+    if log.duration is not None:
+        discounts = log.discounts(discount)
+        discount = float(discounts.max())
+        decay = discounts / (discount or 1)
+    if masks is not None:
+        ahead = (masks | ~masks.any(1, keepdims=True))[log.then]
+    data = Transitions.from_arrays(
+        obs[log.now], log.action.codes, log.cost, obs[log.then], log.terminal,
+        len(log.action.names), weight=log.weight, next_allowed=ahead, decay=decay,
+        episode=log.episode if discount == 1 else None,
+    )  # fmt: skip
+    return data, discount
+
+
+def _span(values: np.ndarray) -> tuple[float, float]:
+    return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+
+
+def _warn_of_log(log: Log, model: str, obs: np.ndarray, masks: np.ndarray | None) -> None:
+    notes = []
+    if steps := log.hidden_horizon():
+        notes.append(
+            f"episodes end after {steps:,} decisions, but no state column tells the time: add "
+            f"`horizon={steps}`, or `max_steps={steps}` if that is a time-out"
+        )
+    if model == "tabular":
+        counts = np.bincount(obs[log.now], log.weight)
+        once, states = int((counts == 1).sum()), int((counts > 0).sum())
+        if once >= max(SEEN_ONCE * states, FEW_STATES):
+            notes.append(
+                f"{once:,} of the table's {states:,} states are seen only once, so it can "
+                "compare no actions there: leave out ids, or split the state into columns"
+            )
+    if masks is not None and log.allowed is not None:
+        unsure = (masks.all(1) & ~log.allowed.mask(bool)) | ~masks.any(1)
+        unsure[log.now] = False
+        if rows := int(unsure[log.then].sum()):
+            notes.append(
+                f"{rows:,} rows lead to a state for which `allowed` names no logged action, so "
+                "any action may count towards their values"
+            )
+    for note in notes:
+        warnings.warn(note, FitWarning, stacklevel=3)
 
 
 def _model_name(log: Log, loss: str, model: str, wants_table: bool, caution: float | None) -> str:
@@ -124,15 +190,16 @@ def _cautious_table(
     """The `plain` fit shows how noisy each cell is. A second one pays for leaving the habit."""
     table, state, action = np.asarray(plain.policy.params, float), obs[log.now], log.action.codes
     cell = state.astype(np.int64) * table.shape[1] + action
-    counts = np.bincount(cell, minlength=table.size).reshape(table.shape)
+    counts = np.bincount(cell, log.weight, table.size).reshape(table.shape)
     caution = default_table_caution(counts) if caution is None else caution
     if not caution or not np.isfinite(table).all():
         return plain, caution
     best = np.min(table, 1, where=np.asarray(plain.policy.permitted), initial=np.inf)
     ahead = np.where(log.terminal, 0, np.nan_to_num(best, posinf=0)[obs[log.then]])
-    target = log.cost + discount * ahead
-    residual = target - np.bincount(cell, target)[cell] / counts[state, action]
-    return fit(log.cost + caution * gap_errors(counts, state, residual)[state, action]), caution
+    target, weight = log.cost + log.discounts(discount) * ahead, log.row_weight
+    residual = target - np.bincount(cell, weight * target)[cell] / counts[state, action].clip(1e-30)
+    errors = gap_errors(counts, np.bincount(state, weight * residual**2, len(counts)))
+    return fit(log.cost + caution * errors[state, action]), caution
 
 
 def run(data: Transitions, loss: str, follow: Any = None, seed: int = 0, **options: Any) -> Result:
@@ -161,7 +228,7 @@ def build_model(name: str, encoder: Encoder, actions: int, *for_table: float) ->
         from fqi_jax.models.neural import MLP
 
         return MLP((64, 64), as_it_is)
-    varying = sum(rule[-1] != np.inf for rule in encoder.columns)
+    varying = sum(rule[-1] != np.inf for rule in encoder.columns) + len(encoder.gaps)
     return {
         "linear": Linear(as_it_is),
         "fourier": Fourier(),
@@ -186,14 +253,19 @@ def _about_states(log: Log, encoder: Encoder, known: np.ndarray) -> dict[str, An
     if isinstance(encoder, StateNumbers):
         dead_ends = int((~known[log.then]).sum())
         return {"states": len(encoder.states), "rows_into_unseen_states": dead_ends}
-    kinds = zip(log.roles.state, encoder.categorical, strict=True)
+    kinds = zip(log.roles.state, encoder.categorical, strict=False)
     return {"categorical": [column for column, is_text in kinds if is_text]}
 
 
-def _learned(log: Log, encoder: Encoder, obs: np.ndarray, result: Result) -> dict[str, Any]:
+def _learned(
+    log: Log, encoder: Encoder, obs: np.ndarray, masks: np.ndarray | None, result: Result
+) -> dict[str, Any]:
     """How often the policy departs from the log; and what the adaptive model chose."""
     rows = np.random.default_rng(0).permutation(len(log.cost))[:COMPARED_ROWS]
-    advice = np.asarray(result.policy.act(obs[log.now[rows]]))
+    state = log.now[rows]
+    advice = np.asarray(
+        result.policy.act(obs[state], None, None if masks is None else masks[state])
+    )
     learned: dict[str, Any] = {"departures": float((advice != log.action.codes[rows]).mean())}
     if not isinstance(params := result.policy.params, AdaptiveParams):
         return learned
@@ -204,6 +276,6 @@ def _learned(log: Log, encoder: Encoder, obs: np.ndarray, result: Result) -> dic
     order = [i for i in np.argsort(-shares) if peaks[i] >= MATTERS * peaks.max()]
     return learned | {
         "caution": float(params.caution),
-        "columns_that_matter": {log.roles.state[i]: round(float(shares[i]), 3) for i in order},
+        "columns_that_matter": {log.names[i]: round(float(shares[i]), 3) for i in order},
         "iterations": int(result.info.evaluations.sum()),
     }

@@ -1,18 +1,32 @@
 """A policy that speaks the log's own language."""
 
 import warnings
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fqi_jax._checks import Checks
 from fqi_jax._pytree import pytree, static
 from fqi_jax.logs import cells
-from fqi_jax.logs.encoding import Encoder
-from fqi_jax.logs.log import Log, read_as
-from fqi_jax.logs.readers import open_table
-from fqi_jax.logs.roles import Roles
+from fqi_jax.logs.actions import Stages, allowed_masks, typed_actions
+from fqi_jax.logs.encoding import Encoder, StateNumbers
+from fqi_jax.logs.log import Log
+from fqi_jax.logs.readers import Table, Wanted, open_table
+from fqi_jax.logs.reading import read_as
+from fqi_jax.logs.roles import STEPS_LEFT, Roles
 from fqi_jax.policy import Policy
 from fqi_jax.status import FitWarning
+
+
+class Advice(NamedTuple):
+    action: np.ndarray  # [N], positions in `actions`
+    values: np.ndarray  # [N, A], in the log's sign and units; NaN where there is none
+    propensity: np.ndarray  # [N], the chance that `action` had of being drawn
+
+    @property
+    def value(self) -> np.ndarray:
+        return self.values[np.arange(len(self.action)), self.action]
 
 
 @pytree
@@ -29,27 +43,61 @@ class TablePolicy:
     labels: list[str] = static()  # of the actions, as the log spells them
     fingerprint: list[int] = static()
     summary: dict[str, Any] = static()  # the fit's settings and counts
+    spans: Sequence[tuple[float, float] | None] = static(default=())  # of the logged numbers
+    stages: Stages | None = None
+
+    def __repr__(self) -> str:
+        def some(names: Sequence[str]) -> str:
+            more = f", and {len(names) - 8:,} more" * (len(names) > 8)
+            return (", ".join(name[:30] for name in names[:8]) or "none") + more
+
+        aim = (
+            f"maximises {self.roles.reward}"
+            if self.roles.reward
+            else f"minimises {self.roles.cost}"
+        )
+        lines = [
+            "TablePolicy: {model}, {loss} loss, discount {discount:g}".format(**self.summary),
+            f"state: {some(self.roles.inputs)}",
+            f"actions: {some(self.labels)}",
+            aim + ", from {rows_used:,} rows in {episodes:,} episodes".format(**self.summary),
+        ]
+        return "\n  ".join(lines)
 
     @property
     def actions(self) -> list[Any]:
-        """The labels, as numbers or as booleans if all of them are."""
-        if {label.lower() for label in self.labels} <= {"true", "false"}:
-            return [label.lower() == "true" for label in self.labels]
-        for kind in (int, float):
-            try:
-                if all(str(kind(label)) == label for label in self.labels):
-                    return list(map(kind, self.labels))
-            except ValueError:
-                continue
-        return self.labels
+        """The labels, as numbers or as booleans if all of them are. Tuples, for several columns."""
+        return typed_actions(self.labels, self.roles.action)
 
-    def read(self, source: Any) -> Log:
-        """Another log, read as the training log was."""
-        return read_as(open_table(source), self.roles, self.encoder.categorical)
+    @property
+    def kinds(self) -> dict[str, bool]:
+        """Whether each column that the policy reads holds labels."""
+        return dict(zip(self.roles.inputs, self.encoder.categorical, strict=False))
 
-    def act(self, rows: Any, allowed: Any = None) -> np.ndarray:
-        """The best action's label [N]. A state never seen gets the most logged one."""
-        return np.array(self.actions)[self.decide(rows, allowed)[0]]
+    def read(
+        self, source: Any, *, encoding: str | None = None, decimal: str | None = None, **roles: Any
+    ) -> Log:
+        """Another log, read as the training log was but for the `roles` given."""
+        given = {name: value for name, value in roles.items() if value is not None}
+        unit = {"cost": None, "reward": None} if {"cost", "reward"} & set(given) else {}
+        changed = self.roles.replace(**unit | given)
+        table = open_table(source, Wanted(changed.columns), encoding=encoding, decimal=decimal)
+        return read_as(table, changed, self.kinds)
+
+    def act(
+        self, rows: Any, allowed: Any = None, *, explore: float | None = None,
+        seed: int | None = None,
+    ) -> Any:  # fmt: skip
+        """The best action's label [N], or its labels [N, K] if it spans K columns.
+
+        With `explore`, a pair: actions that are drawn at random with that chance, and the
+        propensity of each.
+        """
+        advice = self.advise(rows, allowed, explore=explore or 0, seed=seed)
+        labels = np.array(self.actions, None if isinstance(self.roles.action, str) else object)
+        return (
+            labels[advice.action] if explore is None else (labels[advice.action], advice.propensity)
+        )
 
     def decide(self, rows: Any, allowed: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """The best action's position in `actions` [N], and the model's prediction for it [N].
@@ -57,35 +105,136 @@ class TablePolicy:
         The prediction is in the log's sign and units, and NaN for a state never seen. It is
         optimistic, as anything read off the training data is: use `evaluate_log` for a value.
         """
-        table = open_table(rows, self.roles.state)
-        columns = [table.find(name) for name in self.roles.state]
-        every = np.ones(len(table.numbers(columns[:1])[0]), bool)
+        advice = self.advise(rows, allowed)
+        return advice.action, advice.value
+
+    def values(self, rows: Any, allowed: Any = None) -> Any:
+        """Each action's prediction, as a pandas data frame. It is NaN if untried or not allowed."""
+        import pandas as pd
+
+        index = rows.index if isinstance(rows, pd.DataFrame) else None
+        return pd.DataFrame(self.advise(rows, allowed).values, index, pd.Index(self.actions))
+
+    def open(self, rows: Any, **reading: str | None) -> Table:
+        """`rows` as a table. A row of blanks is a state, if the log had blanks in every column."""
+        if isinstance(self.encoder, StateNumbers):
+            blanks = [any(x == "" or x != x for x in levels) for levels in self.encoder.levels]
+        else:
+            rules = enumerate(self.encoder.columns)
+            blanks = [at in self.encoder.gaps or "" in rule for at, rule in rules]
+        wanted = Wanted(self.roles.inputs, all(blanks) and bool(self.roles.inputs))
+        return open_table(rows, wanted, self.roles.inputs, **reading)
+
+    def advise(
+        self, rows: Any, allowed: Any = None, *, explore: float = 0, seed: int | None = None
+    ) -> Advice:
+        """All that `act`, `decide` and `values` tell, from one pass."""
+        Checks().number("`explore`", explore, 0, 1)
+        table = self.open(rows)
         if table.empty_rows:
-            text = f"{table.name}: empty rows get no action, and {table.empty_rows:,} are left out"
-            warnings.warn(text, FitWarning, stacklevel=3)
-        if not len(every):
-            return np.zeros(0, int), np.zeros(0)
-        states = cells.states(table, [[(x, every)] for x in columns], self.encoder.categorical)
-        action, cost = self.choose(states, allowed)
-        if (unseen := np.isnan(cost)).any():
-            warnings.warn(
-                f"{unseen.sum():,} of {len(cost):,} states, first at "
-                f"{table.position(int(unseen.argmax()))}, were never seen with an allowed action: "
-                "they get the most logged action, and no value",
-                FitWarning,
-                stacklevel=3,
-            )
-        return action, self.roles.sign * cost + 0.0
+            _warn(f"{table.name}: empty rows get no action, and {table.empty_rows:,} are left out")
+        if not len(table):
+            return Advice(np.zeros(0, int), np.zeros((0, len(self.labels))), np.zeros(0))
+        states = self.states_of(table)
+        masks = self._masks(table, states, allowed)
+        q, action, known = self.judge(states, masks)
+        self._warn_of_strangers(table, states, np.isfinite(q).any(1), known)
+        propensity = np.ones(len(q))
+        if explore:
+            rng = np.random.default_rng(seed)
+            drawn = np.where(masks, rng.random(masks.shape), -1).argmax(1)
+            best, action = action, np.where(rng.random(len(q)) < explore, drawn, action)
+            propensity = explore / masks.sum(1) + (1 - explore) * (action == best)
+        return Advice(
+            action, np.where(np.isfinite(q), self.roles.sign * q + 0.0, np.nan), propensity
+        )
+
+    def states_of(self, table: Table) -> list[cells.Column]:
+        every, names = np.ones(len(table), bool), self.roles.inputs
+        if self.roles.horizon:
+            rule = f"is not a whole number from 1 to {self.roles.horizon}, the horizon"
+            left = table.numbers(STEPS_LEFT)
+            table.require(STEPS_LEFT, ~np.isin(left, np.arange(self.roles.horizon) + 1), rule)
+        groups = [[(name, every)] for name in names]
+        return cells.states(table, groups, self.encoder.categorical) or cells.no_state(len(table))
 
     def choose(self, states: list[cells.Column], allowed: Any = None) -> tuple[Any, Any]:
+        """The best action's position and its predicted cost, from columns that are read already."""
+        q, best, _ = self.judge(states, self._checked(allowed, cells.length(states[0])))
+        cost = q[np.arange(len(q)), best]
+        return best, np.where(np.isfinite(cost), cost, np.nan)
+
+    def judge(self, states: list[cells.Column], masks: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Costs [N, A], the best action [N], and whether the log had such a state [N]."""
         obs, known = self.encoder(states)
-        shapes = (len(self.labels),), (len(obs), len(self.labels))
-        if allowed is not None and np.shape(allowed) not in shapes:
+        if not isinstance(self.encoder, StateNumbers):
+            q, best = self.policy.decide(obs, allowed=masks)
+            return np.asarray(q, float), np.asarray(best), known
+        encoder, table = self.lookup(fallbacks=not known.all())
+        q = np.where(masks, table[obs if known.all() else encoder(states)[0]], np.inf)
+        familiar = np.where(masks, np.asarray(self.policy.logged), -1).argmax(1)
+        return q, np.where(np.isfinite(q).any(1), q.argmin(1), familiar), known
+
+    def lookup(self, fallbacks: bool = True) -> tuple[StateNumbers, np.ndarray]:
+        """A table's states, and their costs [S + 1, A]. The last row is for all other states."""
+        encoder = self.encoder
+        assert isinstance(encoder, StateNumbers)
+        q = np.where(self.policy.permitted, np.asarray(self.policy.params, float), np.inf)
+        q = q[: len(encoder.states)]
+        encoder, q = encoder.with_fallbacks(q) if fallbacks else (encoder, q)
+        return encoder, np.concatenate([q, np.full_like(q[:1], np.inf)])
+
+    def _checked(self, allowed: Any, rows: int) -> np.ndarray:
+        shapes = (len(self.labels),), (rows, len(self.labels))
+        if allowed is None:
+            return np.ones(shapes[1], bool)
+        if np.shape(allowed) not in shapes:
             wanted = f"{shapes[0]} or {shapes[1]}, in the order of {self.actions}"
             raise ValueError(f"allowed must have shape {wanted}, got {np.shape(allowed)}")
-        if allowed is not None and not np.isin(np.asarray(allowed), (0, 1)).all():
+        if not np.isin(np.asarray(allowed), (0, 1)).all():
             raise ValueError(f"allowed must be a mask: true or false for each of {self.actions}")
-        q, best = map(np.asarray, self.policy.decide(obs, allowed=allowed))
-        familiar = np.where(True if allowed is None else allowed, self.policy.logged, -1).argmax(-1)
-        cost = q[np.arange(len(q)), best].astype(float)
-        return np.where(known, best, familiar), np.where(known & np.isfinite(cost), cost, np.nan)
+        masks = np.broadcast_to(np.asarray(allowed, bool), shapes[1])
+        Checks().require("allowed", masks, masks.any(1), "leave an allowed action")
+        return masks
+
+    def _masks(self, table: Table, states: list[cells.Column], allowed: Any) -> np.ndarray:
+        """`allowed` is a mask or a column's name; by default, the column that the fit used."""
+        if allowed is None and self.roles.allowed is None:
+            return self._checked(None, len(table))
+        if not isinstance(allowed, str | None):
+            return self._checked(allowed, len(table))
+        column = allowed or self.roles.allowed or ""
+        masks, sure = self._checked(None, len(table)), np.zeros(len(table), bool)
+        if self.stages is not None:
+            masks, sure = self.stages(states)
+        if allowed or table.has(column):
+            lists = table.labels(column)
+            masks = np.where(lists.mask(bool)[:, None], allowed_masks(lists, self.labels), masks)
+            table.require(column, ~masks.any(1), "allows none of the actions that were logged")
+        elif not sure.all():
+            _warn(f"{table.name} has no column {column!r}, so an action may not be allowed")
+        return masks
+
+    def _warn_of_strangers(
+        self, table: Table, states: list[cells.Column], valued: np.ndarray, known: np.ndarray
+    ) -> None:
+        notes = {
+            "were never seen with an allowed action: they get the most logged action, and no "
+            "value": ~valued,
+            "have a category or a blank that was never seen: they fall back on their other "
+            "columns": valued & ~known,
+        }
+        for name, column, span in zip(self.roles.inputs, states, self.spans, strict=False):
+            if span is not None and isinstance(column, np.ndarray):
+                low, high = span
+                far = (column < low - (high - low)) | (column > high + (high - low))
+                where = f"where {name!r} runs from {low:.4g} to {high:.4g}"
+                notes[f"lie far outside the log, {where}: their advice is a guess"] = far & valued
+        for note, rows in notes.items():
+            if rows.any():
+                first = table.position(int(rows.argmax()))
+                _warn(f"{rows.sum():,} of {len(rows):,} states, first at {first}, {note}")
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, FitWarning, stacklevel=4)

@@ -9,6 +9,8 @@ from fqi_jax._pytree import pytree, static
 from fqi_jax.logs import LISTS
 
 MAX_STATE_COLUMNS = 1000
+STEPS_LEFT = "steps_left"
+COUNTS = ("max_steps", "horizon")
 
 
 @pytree
@@ -16,7 +18,7 @@ class Roles:
     """Column names, under the names of the arguments of `read_log`."""
 
     state: Sequence[str] = static(default=())
-    action: str | None = static(default=None)
+    action: Any = static(default=None)  # a name, or a tuple of several
     cost: str | None = static(default=None)
     reward: str | None = static(default=None)
     next_state: Sequence[str] = static(default=())
@@ -26,32 +28,63 @@ class Roles:
     truncated: str | None = static(default=None)
     max_steps: int | None = static(default=None)
     categorical: Sequence[str] = static(default=())
+    allowed: str | None = static(default=None)
+    duration: str | None = static(default=None)
+    weight: str | None = static(default=None)
+    propensity: str | None = static(default=None)
+    rule: str | None = static(default=None)
+    horizon: int | None = static(default=None)
+    date_format: str | None = static(default=None)
 
     def __post_init__(self) -> None:
         for name, given in self.as_dict().items():  # a data frame's columns may be numbered
-            if name in LISTS:
-                several = isinstance(given, Iterable) and not isinstance(given, str)
-                listed = given if several else () if given is None else [given]
-                vars(self)[name] = tuple(map(str, listed))
-            elif name != "max_steps" and given is not None:
-                vars(self)[name] = str(given)
-        if not self.state or self.action is None or (self.cost is None) == (self.reward is None):
-            raise ValueError("name the columns: `state`, `action`, and either `cost` or `reward`")
+            several = isinstance(given, Iterable) and not isinstance(given, str)
+            listed = tuple(map(str, given if several else () if given is None else [given]))
+            if name in LISTS or (name == "action" and len(listed) > 1):
+                vars(self)[name] = listed
+            elif len(listed) > 1:
+                raise ValueError(f"`{name}` takes one column, got {', '.join(listed)}")
+            elif name not in COUNTS:
+                vars(self)[name] = listed[0] if listed else None
+        if self.action is None or (self.cost is None) == (self.reward is None):
+            raise ValueError("name the columns: `action`, and either `cost` or `reward`")
         if len(self.state) > MAX_STATE_COLUMNS:
             raise ValueError(
                 f"{len(self.state):,} state columns; the limit is {MAX_STATE_COLUMNS:,}"
             )
-        if self.next_state and len(self.next_state) != len(self.state):
-            raise ValueError("`next_state` must name as many columns as `state`, in the same order")
-        if self.max_steps is not None:
-            check_count("`max_steps`", self.max_steps)
-            if self.episode is None:
-                raise ValueError("`max_steps` needs `episode`")
+        for name in COUNTS:
+            if getattr(self, name) is not None:
+                check_count(f"`{name}`", getattr(self, name))
+        if self.max_steps is not None and self.episode is None:
+            raise ValueError("`max_steps` needs `episode`")
+        if self.horizon and STEPS_LEFT in map(str.casefold, self.state):
+            raise ValueError(f"`horizon` adds the column {STEPS_LEFT}: leave it out of `state`")
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that a policy decides by."""
+        return (*self.state, *[STEPS_LEFT] * bool(self.horizon))
+
+    @property
+    def action_columns(self) -> tuple[str, ...]:
+        return (self.action,) if isinstance(self.action, str) else self.action
+
+    @property
+    def one_decision_a_row(self) -> bool:
+        return not any((self.episode, self.step, self.next_state, self.terminal, self.truncated))
+
+    @property
+    def columns(self) -> list[str]:
+        named = (x for key, x in self.as_dict().items() if key not in (*COUNTS, "date_format"))
+        return [name for x in named if x for name in ([x] if isinstance(x, str) else x)]
 
     @property
     def sign(self) -> int:
         """Turns costs into the log's own units, and back."""
         return 1 if self.reward is None else -1
+
+    def replace(self, **changes: Any) -> "Roles":
+        return Roles(**self.as_dict() | changes)
 
     def as_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # type: ignore[arg-type]

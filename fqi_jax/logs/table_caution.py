@@ -16,9 +16,8 @@ def default_table_caution(counts: np.ndarray) -> float:
     return float((logged < THIN_ROWS).mean()) if len(logged) > FEW_CELLS else 0.0
 
 
-def gap_errors(counts: np.ndarray, state: np.ndarray, residual: np.ndarray) -> np.ndarray:
-    """The standard error [S, A] of each action's gap to the habit, from the rows' residuals [N]."""
-    squares = np.bincount(state, residual**2, len(counts))
+def gap_errors(counts: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """The standard error [S, A] of each action's gap to the habit, from summed `squares` [S]."""
     spare = np.maximum(counts - 1, 0).sum(1)
     own = (squares / np.maximum(spare, 1))[spare > 0]
     # The median, so that one huge cost does not freeze every state. Many zeros must not hide it.

@@ -91,7 +91,7 @@ class PolicyIteration:
         base = jnp.take_along_axis(values, share.argmax(1)[:, None], 1)
         rest = (share * (values - base)).sum(1)
         base = jnp.where(self.live, base[:, 0], self.equation.dead_end)
-        later = jnp.where(self.goes_on, base[self.next_obs], 0)
+        later = self._ahead(base)
         error = (later - values.ravel()[self.cell]) + (self.rows.cost - (1 - discount) * later)
         residual = self._mean(error) + self.margin
         if self.follow is not None:
@@ -99,7 +99,8 @@ class PolicyIteration:
 
         # A horizon of at most `LONGEST` changes the path, but not the point where residuals are 0.
         carried = jnp.minimum(discount, 1 - 1 / LONGEST)
-        links = carried * jnp.where(self.goes_on, self.chance * share.ravel()[self.cell], 0)
+        links = jnp.where(self.goes_on, self.chance * share.ravel()[self.cell], 0)
+        links = carried * self.rows.decayed(links)
         evaluate = self._factorise if self.states <= DENSE_STATES else self._iterate
         moved, unexplained = evaluate(links, (share * residual).sum(1))
         change = residual + carried * self._onward(moved)
@@ -127,7 +128,10 @@ class PolicyIteration:
         return self.shards.sum(sums).reshape(self.counts.shape)
 
     def _onward(self, per_state: jax.Array) -> jax.Array:
-        return self._mean(jnp.where(self.goes_on, per_state[self.next_obs], 0))
+        return self._mean(self._ahead(per_state))
+
+    def _ahead(self, per_state: jax.Array) -> jax.Array:
+        return self.rows.decayed(jnp.where(self.goes_on, per_state[self.next_obs], 0))
 
     def _factorise(self, links: jax.Array, residual: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Solve x = residual + P x, where row i adds `links[i]` to P[obs, next obs]."""

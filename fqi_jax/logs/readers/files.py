@@ -1,220 +1,184 @@
-"""CSV, Parquet and JSON Lines through DuckDB. No name or path is ever part of a query's text."""
+"""From a path to a table, by the file's suffix."""
 
-import collections
 import contextlib
 import csv
 import glob
-import gzip
+import io
 import itertools
 import json
-import re
-import zlib
-from collections.abc import Iterator, Sequence
+import sys
+import warnings
+from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import duckdb
 import numpy as np
+from xopen import xopen
 
-from fqi_jax.logs.readers.base import Labels, Table
+from fqi_jax.logs.readers.delimited import Wanted, read_csv, tabulate
+from fqi_jax.logs.readers.table import TEXT, Table, check_size, text_of
+from fqi_jax.status import FitWarning
 
-_PARQUET = "read_parquet($path, hive_partitioning = false)"
-_JSON = """read_json($path, sample_size = -1, maximum_depth = 1, map_inference_threshold = -1,
-    field_appearance_threshold = 0, hive_partitioning = false)"""
-_LONGEST_LINE = 2**21
-
-
-def open_file(path: Path) -> Table:
-    if not path.is_file():
-        raise FileNotFoundError(f"{path} does not exist, or is not a regular file")
-    if not path.stat().st_size:
-        raise ValueError(f"{path} is empty")
-    match Path(path.name.lower().removesuffix(".gz")).suffix:
-        case ".parquet" | ".pq":
-            return _TypedFile(path, _PARQUET)
-        case ".json":
-            return _TypedFile(path, _JSON)
-        case ".jsonl" | ".ndjson":
-            return _JsonLines(path)
-    return _CsvFile(path)
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+PARQUET, JSON_LINES = (".parquet", ".pq"), (".jsonl", ".ndjson")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+KNOWN = (".csv", ".tsv", ".json", *JSON_LINES, *PARQUET, *WORKBOOKS)
+LONGEST_LINE, BATCH = 2**21, 4096
 
 
-class _File(Table):
-    """Queries see the columns as text, under the names c0, c1, ..."""
+def kind_of(path: Path) -> str:
+    suffix = path.suffix.lower()
+    return Path(path.stem).suffix.lower() if suffix in COMPRESSED else suffix
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.name = path, str(path)
-        self.parameters: dict[str, Any] = {"path": glob.escape(str(path.absolute()))}
-        settings: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
-        self.connection = duckdb.connect(config=settings)
-        self.connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
 
-    def scan(self, source: str, columns: Sequence[str], check: str = "0") -> np.ndarray:
-        """Go over the file once, for its empty rows and for `check` in each of the others."""
-        Table.__init__(self, self.name, columns)
-        self.source, self.cells = source, ", ".join(f"c{i}" for i in range(len(columns)))
-        self.filled = f"regexp_matches(concat({self.cells}), '\\S')"
-        self.kept, checks = self._arrays([self.filled, check], where="true")
-        self.empty_rows = int((~self.kept).sum())
-        return checks[self.kept]
-
-    def numbers(self, columns: Sequence[int], times: bool = False) -> list[np.ndarray]:
-        time = "epoch(try_cast(c{0} AS TIMESTAMPTZ)), " if times else ""
-        number = f"coalesce(try_cast(c{{0}} AS DOUBLE), {time}'nan'::DOUBLE)"
-        return self._arrays([number.format(column) for column in columns], self.filled)
-
-    def labels(self, columns: Sequence[int]) -> list[Labels]:
-        texts = self._arrays(
-            [f"coalesce(c{column}::VARCHAR, '')" for column in columns], self.filled
-        )
-        return [Labels.of(cells) for cells in texts]
-
-    def rows(self) -> Iterator[Sequence[Any]]:
-        cells = ", ".join(f"c{i}::VARCHAR" for i in range(len(self.columns)))
-        with self._query(f"SELECT {cells} FROM {self.source} WHERE {self.filled}") as result:
-            while batch := result.fetchmany(10_000):
-                yield from batch
-
-    def _arrays(self, expressions: Sequence[str], where: str) -> list[np.ndarray]:
-        if not expressions:
-            return []
-        selection = ", ".join(f"{text} AS e{i}" for i, text in enumerate(expressions))
-        with self._query(f"SELECT {selection} FROM {self.source} WHERE {where}") as result:
-            return list(result.fetchnumpy().values())
-
-    @contextlib.contextmanager
-    def _query(self, text: str) -> Iterator[Any]:
+def open_file(path: Path, wanted: Wanted, encoding: str | None) -> Table:
+    """The path `-` is standard input."""
+    name, kind = "standard input" if str(path) == "-" else str(path), kind_of(path)
+    if str(path) != "-" and not path.exists():
+        raise FileNotFoundError(f"{path} does not exist")
+    if kind in PARQUET:
+        return _parquet(path)
+    if kind in WORKBOOKS:
+        return _workbook(path, wanted)
+    with contextlib.closing(_lines(path, name, encoding, kind == ".json")) as source:
+        first = next(source, "")
+        lines = itertools.chain([first], source)
+        if kind in (".json", *JSON_LINES) or first.startswith(('{"', "[{")):
+            return _json(name, lines, wanted)
         try:
-            yield self.connection.execute(text, self.parameters)
-        except duckdb.Error as error:
-            cause = re.split(r"\n(?:Possible|\nLINE)|Try auto", str(error))[0].split("Error: ")[-1]
-            raise ValueError(
-                f"{self.path} cannot be read: {' '.join(cause.split())[:400]}"
-            ) from None
+            return read_csv(name, lines, wanted)
+        except csv.Error as error:
+            raise ValueError(f"{name} is not CSV: {error}") from None
 
-    @contextlib.contextmanager
-    def _open(self, mode: str, **options: str) -> Iterator[IO[Any]]:
-        opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
+
+def _lines(path: Path, name: str, encoding: str | None, long: bool) -> Generator[str, None, None]:
+    source = contextlib.nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb")
+    with source as raw:
         try:
-            with opener(self.path, mode, **options) as file:
-                yield file
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(f"{self.path} cannot be read: {error}") from None
-
-
-class _TypedFile(_File):
-    def __init__(self, path: Path, reader: str) -> None:
-        super().__init__(path)
-        with self._query(f"DESCRIBE FROM {reader}") as result:
-            columns, types = zip(*(row[:2] for row in result.fetchall()), strict=True)
-        # Numbers stay typed, to save printing and parsing them. JSON stays as it was written.
-        casts = {"JSON": "{}->>'$'", "DOUBLE": "nullif({}, 'nan')", "BIGINT": "{}"}
-        casts["FLOAT"] = casts["DOUBLE"]
-        cells = [
-            casts.get(kind, "{}::VARCHAR").format(f"raw{i}") + f" AS c{i}"
-            for i, kind in enumerate(types)
-        ]
-        # Columns are named first, as DuckDB 1 cannot take one by position inside `nullif`.
-        renamed = f"{reader} AS file({', '.join(f'raw{i}' for i in range(len(types)))})"
-        self.scan(f"(SELECT {', '.join(cells)} FROM {renamed})", columns)
-
-
-class _JsonLines(_TypedFile):
-    """Faults are placed by line here: DuckDB counts records, and not always correctly."""
-
-    def __init__(self, path: Path) -> None:
-        try:
-            super().__init__(path, _JSON)
-        except ValueError:
-            for line, text in self._lines():
-                try:
-                    json.loads(text.decode("utf-8-sig"))
-                except ValueError as error:
-                    cause = getattr(error, "msg", "it is not UTF-8")
-                    raise ValueError(f"{path}: line {line} is not JSON: {cause}") from None
-            raise
-
-    def position(self, row: int) -> str:
-        lines = np.array([line for line, _ in self._lines()])
-        one_each = len(lines) == len(self.kept)
-        return f"line {lines[self.kept][row]}" if one_each else super().position(row)
-
-    def _lines(self) -> Iterator[tuple[int, bytes]]:
-        with self._open("rb") as file:
-            yield from ((line, text) for line, text in enumerate(file, 1) if text.strip())
-
-
-class _CsvFile(_File):
-    """The first line that is not empty is the header, and its commonest separator is the file's."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        with self._text() as file:
-            lines = iter(lambda: file.readline(_LONGEST_LINE), "")
-            first = next((line for line in lines if line.strip(" ,;\t\r\n")), "")
-        self.separator = max(",;\t|", key=re.sub('"[^"]*"', "", first).count)
-        line, header = next(self._records(), (0, []))
-        if not header:
-            raise ValueError(f"{path} is empty")
-        # Padding tells a short row from an empty cell, and the spare columns catch a long one.
-        count = len(header)
-        self.parameters |= {
-            "columns": {f"c{i}": "VARCHAR" for i in range(count + 2)},
-            "separator": self.separator,
-            "skip": line - 1,
-            "compression": "gzip" if path.suffix.lower() == ".gz" else "none",
-        }
-        source = """read_csv($path, columns = $columns, delim = $separator, skip = $skip,
-            compression = $compression, header = true, auto_detect = false, quote = '"',
-            escape = '"', nullstr = e'\\n', allow_quoted_nulls = false, null_padding = true,
-            strict_mode = false, parallel = false, hive_partitioning = false)"""
-        named = max(i for i, name in enumerate(header) if name.strip())
-        extra = self.scan(
-            source,
-            header,
-            f"""CASE WHEN c{named} IS NULL OR trim(concat(c{count}, c{count + 1})) != '' THEN -1
-                ELSE (c{count} IS NOT NULL)::TINYINT END""",
-        )
-        # A separator may close every row. On only some, a decimal comma may have shifted the cells.
-        sound = (extra == 0) if (extra == 0).any() else (extra == 1)
-        # To accept mixed line endings, DuckDB must also accept a quote that swallows the rest.
-        with self._text() as file:
-            spans_lines = sum(1 for _ in file) > line + len(self.kept)
-        if spans_lines:
-            collections.deque(self._records(strict=True), 0)
-        if not sound.all():
-            line, cells = self._record(int(sound.argmin()))
-            cause = f"has {len(cells)} cells, but the header has {count}"
-            hint = "check for decimal commas, or a title above the header"
-            raise ValueError(f"{path}: line {line} {cause}: {hint}")
-
-    def position(self, row: int) -> str:
-        return f"line {self._record(row)[0]}"
-
-    def _record(self, row: int) -> tuple[int, list[str]]:
-        return next(itertools.islice(self._records(), row + 1, None))
-
-    def _records(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-        """Each row that is not empty, with its line. DuckDB does not keep lines."""
-        with self._text() as file:
-            reader = csv.reader(
-                file, delimiter=self.separator, skipinitialspace=True, strict=strict
-            )
-            line = 1
+            binary = xopen(raw, "rb", threads=0)
+            file = io.TextIOWrapper(binary, encoding or "utf-8", "surrogateescape", newline="")
+        except LookupError:
+            raise ValueError(f"`encoding` {encoding!r} is unknown") from None
+        limit = 2**31 if long else LONGEST_LINE
+        for number in itertools.count(1):
             try:
-                for cells in reader:
-                    if "".join(cells).strip():
-                        yield line, cells
-                    line = reader.line_num + 1
-            except csv.Error as error:
-                cause = f"has a quote that is not closed properly, or is not CSV ({error})"
-                raise ValueError(f"{self.path}: line {line} {cause}") from None
+                line = file.readline(limit)
+                line.isascii() or line.encode()
+            except UnicodeError:
+                cause = f"line {number} is not {encoding or 'UTF-8'}"
+                remedy = "name its encoding with `encoding`, such as cp1252 or utf-16"
+                raise ValueError(f"{name}: {cause}: {remedy}") from None
+            except Exception as error:  # each decompressor has errors of its own
+                raise ValueError(f"{name} cannot be read: {error}") from None
+            if len(line) == limit:
+                raise ValueError(f"{name}: line {number} is over the limit of {limit:,} characters")
+            if not line:
+                return
+            yield line.removeprefix("\ufeff") if number == 1 else line
 
-    @contextlib.contextmanager
-    def _text(self) -> Iterator[IO[str]]:
+
+def _json(name: str, lines: Iterator[str], wanted: Wanted) -> Table:
+    """Nested values are kept as their text, which is far smaller than their objects."""
+    columns: dict[str, list[np.ndarray]] = {}
+    places: list[int] = []
+    empty, objects = 0, _objects(name, lines)
+    while batch := list(itertools.islice(objects, BATCH)):
+        kept = [x for x in batch if wanted.blank_rows or any(map(text_of, x[1].values()))]
+        keys = dict.fromkeys(itertools.chain(columns, *(row for _, row in kept)))
+        check_size(name, len(places) + len(kept), len(keys))
+        for key in keys:
+            if key not in columns:
+                columns[key] = [np.zeros(len(places), TEXT)]
+            columns[key].append(np.array([text_of(row.get(key)) for _, row in kept], TEXT))
+        places += [line for line, _ in kept]
+        empty += len(batch) - len(kept)
+    if not columns:
+        raise ValueError(f"{name} is empty")
+    names = list(columns)
+    arrays = [np.concatenate(columns.pop(key)) for key in names]
+    table = Table(name, names, arrays, np.array(places) if places[0] else None, empty)
+    table.decimal = "."
+    return table
+
+
+def _objects(name: str, lines: Iterator[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """One from each line; or from a list of them, whose lines are 0 for unknown."""
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        whole = line.lstrip().startswith("[") or line.strip() == "{"
         try:
-            with self._open("rt", encoding="utf-8-sig", newline="") as file:
-                yield file
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise ValueError(f"{self.path}: line {line} is not UTF-8: save as UTF-8 CSV") from None
+            value = json.loads(line + "".join(lines) if whole else line)
+        except (json.JSONDecodeError, RecursionError) as error:
+            where = number + whole * (getattr(error, "lineno", 1) - 1)
+            cause = getattr(error, "msg", "it is nested too deeply")
+            raise ValueError(f"{name}: line {where} is not JSON: {cause}") from None
+        for row in value if isinstance(value, list) else [value]:
+            if not isinstance(row, dict):
+                raise ValueError(f"{name}: line {number} must hold objects with named fields")
+            yield 0 if whole else number, row
+
+
+def _parquet(path: Path) -> Table:
+    import duckdb
+
+    settings: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
+    source, place = (
+        "read_parquet(?, hive_partitioning = false)",
+        [glob.escape(str(path.absolute()))],
+    )
+    try:
+        with duckdb.connect(config=settings) as database:
+            database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            described = database.execute(f"DESCRIBE FROM {source}", place).fetchall()
+            ((rows,),) = database.execute(f"SELECT count(*) FROM {source}", place).fetchall()
+            check_size(str(path), rows, len(described))
+            names = [f"c{i}" for i in range(len(described))]  # no name is ever part of a query
+            cells = ", ".join(_as_read(x, y[1]) for x, y in zip(names, described, strict=True))
+            query = f"SELECT {cells} FROM {source} AS file({', '.join(names)})"
+            arrays = list(map(_unmasked, database.execute(query, place).fetchnumpy().values()))
+    except duckdb.Error as error:
+        cause = str(error).splitlines()[0].split("Error: ")[-1]
+        raise ValueError(f"{path} cannot be read: {cause[:400]}") from None
+    filled = np.any([x == x if x.dtype.kind in "iuf" else x != "" for x in arrays], 0)
+    arrays = arrays if filled.all() else [x[filled] for x in arrays]
+    table = Table(str(path), [x[0] for x in described], arrays, None, int((~filled).sum()))
+    table.decimal = "."
+    return table
+
+
+def _as_read(column: str, kind: str) -> str:
+    if kind in ("DOUBLE", "FLOAT", "BIGINT", "INTEGER"):
+        return column
+    is_nested = kind.endswith(("]", ")")) and not kind.startswith(("DECIMAL", "ENUM"))
+    return f"{f'to_json({column})' if is_nested else column}::VARCHAR"
+
+
+def _unmasked(cells: np.ndarray) -> np.ndarray:
+    if cells.dtype.kind == "f":
+        return np.ma.filled(cells, np.nan)
+    if cells.dtype.kind == "O" or np.ma.is_masked(cells):
+        return np.where(np.ma.getmaskarray(cells), "", np.ma.getdata(cells).astype(TEXT))
+    return np.ma.getdata(cells)
+
+
+def _workbook(path: Path, wanted: Wanted) -> Table:
+    """The first sheet that is not empty."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    def text(cell: Any) -> str:
+        return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+    try:
+        book = CalamineWorkbook.from_path(str(path))
+        sheets = [x for x in map(book.get_sheet_by_name, book.sheet_names) if x.height]
+    except CalamineError as error:
+        raise ValueError(f"{path} cannot be read as a workbook: {error}") from None
+    if not sheets:
+        raise ValueError(f"{path} is empty")
+    if len(sheets) > 1:
+        note = f"{path} has {len(sheets)} sheets, and only {sheets[0].name!r} is read"
+        warnings.warn(note, FitWarning, stacklevel=2)
+    check_size(str(path), sheets[0].height, sheets[0].width)
+    rows = (list(map(text, row)) for row in sheets[0].to_python(skip_empty_area=False))
+    return tabulate(str(path), enumerate(rows, 1), wanted)

@@ -1,14 +1,11 @@
 """What a fit of `Adaptive` learns, and the values that follow from it."""
 
-from typing import Self
-
 import jax
 import jax.numpy as jnp
 
 from fqi_jax._pytree import pytree
 from fqi_jax.models.linear.adaptive.caution import gap_errors
 from fqi_jax.models.linear.adaptive.features import Basis, Scores
-from fqi_jax.models.linear.features import FeatureModel
 
 
 @pytree
@@ -56,34 +53,3 @@ class AdaptiveParams:
     def doubt(self, features: jax.Array) -> jax.Array:
         """What caution adds [N, A] to the outputs. It is 0 for the usual action."""
         return self.caution * gap_errors(features, self.errors, self.usual(features))
-
-
-@pytree
-class LearnedFeatures(FeatureModel):
-    """The features of a fit, frozen, for the many quick refits of an evaluation.
-
-    Each is scaled by its prior's deviation, so a plain ridge holds the irrelevant ones back.
-    """
-
-    chosen: Basis
-    sizes: jax.Array  # [F]
-
-    @classmethod
-    def of(cls, params: AdaptiveParams) -> Self:
-        variance = 1 / params.penalty[0] + (1 / params.penalty[1:]).mean(0)
-        # None is shut out: another log, or its logger, may depend on what this one did not.
-        sizes = jnp.maximum(jnp.sqrt(variance / variance[1:].max()), 0.05)
-        return cls(params.basis, sizes.at[0].set(1))
-
-    @staticmethod
-    @jax.jit
-    def inputs(params: AdaptiveParams, obs: jax.Array) -> jax.Array:
-        """The observations to fit on. Ranks close a gap in a column, so its values come too."""
-        columns = params.basis.columns
-        values = jnp.tanh(obs[:, columns[params.basis.curved]] / 2)
-        return jnp.concatenate([params.scores(obs)[:, columns], values], 1)
-
-    def basis(self, x: jax.Array) -> jax.Array:
-        scores, values = jnp.split(x, [len(self.chosen.columns)], 1)
-        features = jax.vmap(lambda block: self.chosen.of_chosen(block.T).T)(scores)
-        return jnp.concatenate([features * self.sizes[None, :, None], values], 1)

@@ -179,7 +179,9 @@ class AdaptiveFitter(Fitter):
     def _first(self, tuner: Tuner) -> Progress:
         """Targets as if every state were worth the same."""
         rows, typical = tuner.rows, tuner.mean(tuner.rows.cost) * tuner.patience
-        target = rows.cost + jnp.where(rows.terminal, 0, tuner.settings.discount * typical)
+        target = rows.cost + jnp.where(
+            rows.terminal, 0, rows.decayed(tuner.settings.discount * typical)
+        )
         return tuner.start(self.start, target.clip(*self.loss.value_range))
 
     def _tuned_on_sample(self, settings: Settings, backup: Backup) -> Progress:

@@ -74,7 +74,7 @@ class Tuner:
         self.here, self.ahead = params.scores(rows.obs), params.scores(rows.next_obs)
         self.chosen = jax.nn.one_hot(rows.action, rows.num_actions, dtype=self.here.dtype)
         self.blocks = ActionBlocks(rows.action, rows.num_actions)
-        self.carry = settings.discount * self.mean(~rows.terminal)
+        self.carry = settings.discount * self.mean(rows.decayed(~rows.terminal))
         self.patience = 1 / jnp.maximum(1 - self.carry, 1e-4)
 
     def mean(self, x: jax.Array) -> jax.Array:

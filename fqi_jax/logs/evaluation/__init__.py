@@ -1,0 +1,6 @@
+"""A policy's value from a log, and how sure that is. docs/evaluation.md explains the method."""
+
+from fqi_jax.logs.evaluation.estimate import cross_fit, evaluate_log
+from fqi_jax.logs.evaluation.verdict import Estimate
+
+__all__ = ["Estimate", "cross_fit", "evaluate_log"]
