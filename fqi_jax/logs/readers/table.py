@@ -88,7 +88,8 @@ class Table:
 
     def keep(self, places: Sequence[int]) -> None:
         """Forget every other column."""
-        self.columns, self.arrays = ([x[i] for i in places] for x in (self.columns, self.arrays))  # type: ignore[misc]
+        self.columns = [self.columns[i] for i in places]
+        self.arrays = [self.arrays[i] for i in places]
         self._fields = {}
 
     def _place(self, name: str, names: Sequence[str]) -> int | None:
