@@ -40,7 +40,9 @@ def clinicians_log(seed: int, patients: int = 10_000) -> dict[str, np.ndarray]:
         after = draw(model["tx_mat"][state, dose])
         steps.append((patient, state, dose, after == SURVIVAL))
         patient, state = patient[after < PATIENT_STATES], after[after < PATIENT_STATES]
-    return dict(zip(("patient", "state", "dose", "survived"), np.hstack(steps), strict=True))
+    columns = np.hstack(steps)
+    by_patient = columns[:, np.argsort(columns[0], stable=True)]
+    return dict(zip(("patient", "state", "dose", "survived"), by_patient, strict=True))
 
 
 def exact_survival(policy: Any) -> float:
@@ -61,7 +63,7 @@ def trial(seed: int, setting: str) -> dict[str, Any]:
     policy = fj.fit_log(log, discount=1, **SETTINGS[setting])
     estimate, exact = fj.evaluate_log(policy, clinicians_log(2 * seed + 1)), exact_survival(policy)
     with warnings.catch_warnings(action="ignore", category=fj.FitWarning):
-        optimistic = fj.evaluate_log(policy, log, resamples=2).value
+        optimistic = fj.evaluate_log(policy, log).value
     names = ("value", "low", "high", "logged_value", "unsupported")
     return (
         {"setting": setting, "seed": seed, "exact": exact}
@@ -76,8 +78,8 @@ def figure(rows: list[dict[str, Any]]) -> Any:
         at = {name: np.array([row[name] for row in own]) for name in own[0]}
         blue, orange = plots.COLOURS[:2]
         axis.plot(at["seed"], at["on_training_log"], "x", color=orange, label="training log")
-        axis.errorbar(at["seed"], at["value"], at["high"] - at["value"], fmt=".", color=blue,
-                      label="held-out log, 95%")  # fmt: skip
+        arms = np.abs([at["low"], at["high"]] - at["value"])
+        axis.errorbar(at["seed"], at["value"], arms, fmt=".", color=blue, label="held-out log, 95%")
         axis.plot(at["seed"], at["exact"], "k_", markersize=9, label="exact", zorder=3)
         axis.axhline(at["logged_value"].mean(), color="grey", linestyle=":", label="clinicians")
         axis.set(title=setting, xlabel="log", ylabel="survival", xticks=at["seed"][::5])

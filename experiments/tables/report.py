@@ -46,7 +46,7 @@ def text(rows: list[Row]) -> str:
         title = TITLES[part] + (f", {size:,} rows" if size else "")
         problems = fj.groups(with_means(block), ["problem"])
         scores = [["", OURS, PEER, "difference", "advice that a seed changes"]]
-        times = [["CPU s of a fit", OURS, PEER, f"{OURS} / {PEER}", f"compiling, {OURS}"]]
+        times = [["CPU s of a fit", OURS, PEER, f"{OURS} / {PEER}", "longest compilation"]]
         for (problem,), own in problems.items():
             scores.append([problem, *_score_cells(own)])
             times.append([problem, *_time_cells(own)])
@@ -67,8 +67,8 @@ def _score_cells(rows: list[Row]) -> list[str]:
 def _time_cells(rows: list[Row]) -> list[str]:
     ours, peer = (by_seed(rows, method, "seconds") for method in (OURS, PEER))
     ratio = {seed: ours[seed] / peer[seed] for seed in ours if seed in peer}
-    compiling = by_seed(rows, OURS, "compile_seconds")
-    return [_cell(values, ".2f") for values in (ours, peer, ratio, compiling)]
+    compiling = max(by_seed(rows, OURS, "compile_seconds").values(), default=np.nan)
+    return [*(_cell(values, ".2f") for values in (ours, peer, ratio)), f"{compiling:.0f}"]
 
 
 def _cell(values: dict[int, float], style: str) -> str:
