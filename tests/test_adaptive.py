@@ -86,7 +86,8 @@ def test_seeds_units_and_labels_hardly_change_the_advice(policy):
         return frame.assign(size=1e12 * frame["size"] - 7e12, spare=np.exp(9 * frame["spare"]))
 
     log = rescaled(shop()).assign(r=1e-6 * shop()["r"])
-    assert (fitted(log).act(rescaled(PROBE)) == advice).mean() > 0.99
+    with pytest.warns(fj.FitWarning, match="1 of 1,000 states.*far outside"):
+        assert (fitted(log).act(rescaled(PROBE)) == advice).mean() > 0.99
     names = {"u": "z", "wait": "a", "sell": "b", "grow": "c"}
     renamed = fitted(shop().replace(names)).act(PROBE.replace(names))
     assert (renamed == pd.Series(advice).replace(names)).mean() > 0.95

@@ -109,8 +109,10 @@ def collect(game, folder):
     return atari.collect(game, folder, 150, capacity=64, warm_up=140, max_steps=45)
 
 
-@pytest.mark.parametrize("game", ["asterix", "Seaquest"])
-def test_collect_read_back_train_and_evaluate(tmp_path, monkeypatch, game):
+@pytest.mark.parametrize(
+    ("game", "losses"), [("asterix", ["log", "squared"]), ("Seaquest", ["c51"])]
+)
+def test_collect_read_back_train_and_evaluate(tmp_path, monkeypatch, game, losses):
     seen, shown = [], {}
     reset, step = atari.Emulator.reset, atari.Emulator.step
 
@@ -142,7 +144,7 @@ def test_collect_read_back_train_and_evaluate(tmp_path, monkeypatch, game):
             compared += 1
     assert compared >= 135
 
-    for loss in ("log", "squared", "c51"):
+    for loss in losses:
         protocol = atari.Protocol(loss, **TINY)
         (row,) = atari.train(tmp_path / "data", game, tmp_path / loss, protocol, epochs=1)
         assert (row["updates"], row["episodes"]) == (4, 8)

@@ -314,7 +314,8 @@ def test_python_takes_frames_and_masks_and_a_new_process_agrees(tmp_path):
     log |= {"c": (log["x"] > 0) == (log["a"] == "L"), "ep": np.arange(200) // 2}
     log["c"] = log["c"].astype(float)
     roles = {"state": ["x", "y"], "action": "a", "cost": "c", "episode": "ep"}
-    policy = fj.fit_log(fj.read_log(log, **roles), discount=0.5)
+    with pytest.warns(fj.FitWarning, match="horizon=2"):
+        policy = fj.fit_log(fj.read_log(log, **roles), discount=0.5)
     fj.save(tmp_path / "policy", policy)
     pd.DataFrame(log).to_csv(tmp_path / "log.csv", index=False)
     arguments = [sys.executable, "-m", "fqi_jax", "act", tmp_path / "policy", tmp_path / "log.csv"]

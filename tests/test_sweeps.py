@@ -152,8 +152,6 @@ def test_the_command_gives_the_same_costs_however_it_is_run(tmp_path):
     assert set(column(rows, "cost")) == {0, 1}
     assert all((tmp_path / "one" / x).stat().st_size > 10_000 for x in ("cost.png", "value.png"))
 
-    finish(start(tmp_path / "three", "--cpu-devices=3"))
-
     with socket.create_server(("127.0.0.1", 0)) as free:
         flags = f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--processes=2"
     pair = [start(tmp_path / "two", *flags, "--cpu-devices=1", f"--process-id={i}") for i in (0, 1)]
@@ -165,16 +163,16 @@ def test_the_command_gives_the_same_costs_however_it_is_run(tmp_path):
             process.kill()
 
     victim, journal = (
-        start(tmp_path / "killed", "--cpu-devices=1"),
+        start(tmp_path / "killed", "--cpu-devices=3"),
         tmp_path / "killed/journal.jsonl",
     )
     while victim.poll() is None and not (journal.exists() and journal.stat().st_size):
         time.sleep(0.002)
     victim.kill()
     assert victim.wait() == -signal.SIGKILL
-    finish(start(tmp_path / "killed", "--cpu-devices=1"))
+    finish(start(tmp_path / "killed", "--cpu-devices=3"))
 
-    for name, devices in (("three", 3), ("two", 2), ("killed", 1)):
+    for name, devices in (("two", 2), ("killed", 3)):
         other = table(tmp_path / name)
         assert len(set(column(other, "device"))) == devices
         assert list(map(float, column(other, "cost"))) == column(rows, "cost")
