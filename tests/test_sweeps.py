@@ -178,3 +178,42 @@ def test_the_command_gives_the_same_costs_however_it_is_run(tmp_path):
         assert list(map(float, column(other, "cost"))) == column(rows, "cost")
         values = list(map(float, column(other, "start_value")))
         assert values == pytest.approx(column(rows, "start_value"), rel=1e-2)
+
+
+def bowl(key, data, loss, knob):
+    """Least at a knob of `spread` under log-loss, and of twice that under squared loss."""
+    best = data["spread"] * (1 + isinstance(loss, fj.SquaredLoss))
+    return {"x": (knob - best) ** 2 + data["noise"], "noise": data["noise"]}
+
+
+def tuned(knobs=(0, 1, 2, 3, 4, 5), column="x", maximise=False, measure=bowl, **options):
+    return fj.sweep(
+        lambda key, spread: {"spread": spread, "noise": jax.random.normal(key)}, measure, seeds=4,
+        data_settings={"spread": [1, 2]}, tune=fj.Tuning({"knob": knobs}, column, 3, maximise),
+        traced=["spread", "knob"], **options,
+    )  # fmt: skip
+
+
+def test_each_loss_is_tuned_on_other_seeds_and_resumes(tmp_path):
+    rows = tuned(folder=tmp_path)
+    assert column(rows[::4], "knob") == [1, 2, 2, 4]
+    assert [(x["mean"], x["seeds"]) for x in fj.paired_difference(rows, "x")] == [(0, 4), (0, 4)]
+    trials = list(csv.DictReader((tmp_path / "tuning/runs.csv").read_text().splitlines()))
+    assert len(trials) == 2 * 2 * 6 * 3
+    assert len({round(float(row["noise"]), 4) for row in rows + trials}) == 4 + 3
+    for journal in (tmp_path / "journal.jsonl", tmp_path / "tuning/journal.jsonl"):
+        journal.write_text(journal.read_text().splitlines(keepends=True)[0])
+    assert tuned(folder=tmp_path) == rows
+    with pytest.raises(ValueError, match="other settings: tune"):
+        tuned(knobs=[0, 1, 2], folder=tmp_path)
+
+
+def test_tuning_warns_at_the_end_of_its_grid_and_passes_over_failures():
+    def fails_at_five(key, data, loss, knob):
+        return {"x": jax.numpy.where(knob == 5, np.nan, -knob)}
+
+    with pytest.warns(fj.FitWarning, match="end of its grid.*knob=0 for log"):
+        assert set(column(tuned(maximise=True, measure=fails_at_five), "knob")) == {0}
+    assert set(column(tuned(measure=fails_at_five), "knob")) == {4}
+    with pytest.raises(ValueError, match="no 'y' to tune on"):
+        tuned(column="y")

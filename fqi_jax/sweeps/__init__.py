@@ -2,5 +2,6 @@
 
 from fqi_jax.sweeps.run import sweep
 from fqi_jax.sweeps.summary import groups, paired_difference, summarise
+from fqi_jax.sweeps.tuning import Tuning
 
-__all__ = ["groups", "paired_difference", "summarise", "sweep"]
+__all__ = ["Tuning", "groups", "paired_difference", "summarise", "sweep"]

@@ -1,5 +1,6 @@
 """The sweep itself: which runs there are, which are done, and the table of their results."""
 
+import dataclasses
 import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,9 +18,12 @@ from fqi_jax._files import PathLike, write_csv
 from fqi_jax.losses import Loss, as_loss
 from fqi_jax.sweeps import batches, journal
 from fqi_jax.sweeps.identity import comparable
+from fqi_jax.sweeps.tuning import FIRST_SEED, Tuning
 
 Row = dict[str, Any]
 Grid = Mapping[str, Sequence[Any]]
+Choices = Mapping[tuple[Any, ...], Row]
+"""The tuned settings, by the values of the loss, the other settings and the data's."""
 
 MAX_RUNS = 10**7
 
@@ -32,6 +36,7 @@ def sweep(
     losses: Sequence[str] | Mapping[str, Loss] = ("log", "squared"),
     data_settings: Grid | None = None,
     settings: Grid | None = None,
+    tune: Tuning | None = None,
     traced: Sequence[str] = (),
     folder: PathLike | None = None,
     about: Any = None,
@@ -48,6 +53,8 @@ def sweep(
         seeds: how many. Seed i has the keys `jax.random.split(jax.random.key(i))`.
         losses: names, or a mapping from labels to `Loss` objects.
         data_settings, settings: names with lists of numbers or text; all combinations are run.
+        tune: further settings, chosen on other seeds for each loss and combination. The rows give
+            the choices after "seed", and the folder has all the trials under `tuning`.
         traced: the settings to pass as traced numbers. Each of the others compiles anew.
         folder: results are appended here as they come, and the same call resumes from them.
         about: whatever else decides the results, as JSON. The folder must match it too.
@@ -63,11 +70,13 @@ def sweep(
         name: as_loss(losses[name] if isinstance(losses, Mapping) else name) for name in labels
     }
     outer, inner = _checked(data_settings or {}), _checked({"loss": labels, **(settings or {})})
-    if clash := set(outer) & set(inner) | {"seed", "device"} & {*outer, *inner}:
+    tried = _checked(tune.settings if tune else {})
+    names = ["seed", "device", *outer, *inner, *tried]
+    if clash := {name for name in names if names.count(name) > 1}:
         raise ValueError(f"the name {clash.pop()!r} is used twice, or is a column of the table")
-    if unknown := set(traced) - {*outer, *(settings or {})}:
+    if unknown := set(traced) - {*outer, *(settings or {}), *tried}:
         raise ValueError(f"traced names {unknown.pop()!r}, which is not a setting")
-    runs = seeds * np.prod([float(len(values)) for values in (outer | inner).values()])
+    runs = _size(outer | inner) * (seeds + (tune.seeds * _size(tried) if tune else 0))
     if runs > MAX_RUNS:
         raise ValueError(f"the sweep has {runs:,.0f} runs, but the limit is {MAX_RUNS:,}")
     identity = outer | inner | {
@@ -77,63 +86,96 @@ def sweep(
         "precision": str(float_dtype()),
         "about": about,
     }  # fmt: skip
-    rows = [] if folder is None else _resume(folder, identity)
+    if tune:
+        tune = dataclasses.replace(tune, settings=tried)
+        identity["tune"] = dataclasses.asdict(tune)
+    rows = _resume(folder, identity)
 
     def measure_one(key: jax.Array, data: Any, loss: str, **setting: Any) -> Any:
         results = measure(key, data, chosen[loss], **setting)
         if not isinstance(results, Mapping) or any(np.ndim(x) for x in results.values()):
             raise ValueError("measure must return a dict of single numbers")
-        if clash := set(results) & {"seed", "device", *outer, *inner}:
+        if clash := set(results) & set(names):
             raise ValueError(f"measure returns {clash.pop()!r}, which is already a column")
+        if tune and tune.column not in results:
+            raise ValueError(f"measure returns no {tune.column!r} to tune on, only {list(results)}")
         return {name: jax.numpy.asarray(value) for name, value in results.items()}
 
     mesh = Mesh(np.array(jax.devices() if devices is None else devices), ("seeds",))
     making = batches.Stage(make_data, lambda seed: _keys(seed)[0], traced, mesh)
     measuring = batches.Stage(measure_one, lambda seed: _keys(seed)[1], traced, mesh)
-    writes = folder is not None and jax.process_index() == 0
-    hidden = not progress or jax.process_index() > 0
-    bar = tqdm(total=int(runs), initial=len(rows), unit="fit", disable=hidden)
-    with bar, running_on(devices):
-        for new_rows in _run(making, measuring, outer, inner, _left(outer, seeds, rows), memory):
-            if writes and folder is not None:
-                journal.append(folder, new_rows)
-            rows += new_rows
-            bar.update(len(new_rows))
-    rows = _in_grid_order(rows, inner | outer)
-    if writes and folder is not None:
-        write_csv(Path(folder, "runs.csv"), rows)
-    return rows
+    runner = _Runner(making, measuring, outer, memory, progress)
+    with running_on(devices):
+        choices = {}
+        if tune:
+            place = None if folder is None else Path(folder, "tuning")
+            own_seeds = range(FIRST_SEED, FIRST_SEED + tune.seeds)
+            trials = runner.table(inner | tried, {}, own_seeds, place, _resume(place, identity))
+            choices = tune.choose(trials, [*inner, *outer])
+        return runner.table(inner, choices, range(seeds), folder, rows)
 
 
-def _run(
-    making: batches.Stage,
-    measuring: batches.Stage,
-    outer: Grid,
-    inner: Grid,
-    left: list[list[int]],
-    memory: int | None,
-) -> Iterator[list[Row]]:
-    """Yields the rows of one batch of data sets at a time."""
-    if not any(left):
-        return
-    mesh, data_settings, settings = making.mesh, _combinations(outer), _combinations(inner)
-    memory = memory or batches.default_memory(mesh)
-    most = max(map(len, left))
-    batch = batches.seeds_per_device(making, measuring, data_settings, settings, most, memory)
-    for data_setting, seeds in zip(data_settings, left, strict=True):
-        for start in range(0, len(seeds), batch * mesh.size):
-            group = seeds[start : start + batch * mesh.size]
-            lanes, places = batches.spread(group, batch, mesh)
-            data = making(data_setting, lanes)
-            found = [batches.gather(measuring(setting, lanes, data)) for setting in settings]
-            del data  # or the next batch's would be made beside it
-            yield [
-                setting | data_setting | {"seed": seed}
-                | {name: column[lane].item() for name, column in results.items()}
-                | {"device": device}
-                for setting, results in zip(settings, found, strict=True)
-                for seed, (lane, device) in zip(group, places, strict=True)
-            ]  # fmt: skip
+@dataclasses.dataclass
+class _Runner:
+    making: batches.Stage
+    measuring: batches.Stage
+    outer: Grid
+    memory: int | None
+    progress: bool
+
+    def table(
+        self, inner: Grid, choices: Choices, seeds: range, folder: PathLike | None, rows: list[Row]
+    ) -> list[Row]:
+        """`rows`, with all that they lack."""
+        first_host, runs = (
+            jax.process_index() == 0,
+            len(seeds) * int(_size({**self.outer, **inner})),
+        )
+        hidden = not (self.progress and first_host)
+        with tqdm(total=runs, initial=len(rows), unit="fit", disable=hidden) as bar:
+            for new_rows in self._batches(inner, choices, _left(self.outer, seeds, rows)):
+                if first_host and folder is not None:
+                    journal.append(folder, new_rows)
+                rows += new_rows
+                bar.update(len(new_rows))
+        rows = _in_grid_order(rows, {**inner, **self.outer})
+        if first_host and folder is not None:
+            write_csv(Path(folder, "runs.csv"), rows)
+        return rows
+
+    def _batches(self, inner: Grid, choices: Choices, left: list[list[int]]) -> Iterator[list[Row]]:
+        """Yields the rows of one batch of data sets at a time."""
+        if not any(left):
+            return
+        making, measuring, mesh = self.making, self.measuring, self.making.mesh
+        data_settings, settings = _combinations(self.outer), _combinations(inner)
+        plans = [
+            [(x, choices.get((*x.values(), *data_setting.values()), {})) for x in settings]
+            for data_setting in data_settings
+        ]
+        distinct = {repr(x | chosen): x | chosen for plan in plans for x, chosen in plan}
+        batch = batches.seeds_per_device(
+            making, measuring, data_settings, list(distinct.values()), max(map(len, left)),
+            self.memory or batches.default_memory(mesh),
+        )  # fmt: skip
+        for data_setting, plan, seeds in zip(data_settings, plans, left, strict=True):
+            for start in range(0, len(seeds), batch * mesh.size):
+                group = seeds[start : start + batch * mesh.size]
+                lanes, places = batches.spread(group, batch, mesh)
+                data = making(data_setting, lanes)
+                found = [batches.gather(measuring(x | chosen, lanes, data)) for x, chosen in plan]
+                del data  # or the next batch's would be made beside it
+                yield [
+                    setting | data_setting | {"seed": seed} | chosen
+                    | {name: column[lane].item() for name, column in results.items()}
+                    | {"device": device}
+                    for (setting, chosen), results in zip(plan, found, strict=True)
+                    for seed, (lane, device) in zip(group, places, strict=True)
+                ]  # fmt: skip
+
+
+def _size(grid: Grid) -> float:
+    return float(np.prod([float(len(values)) for values in grid.values()]))
 
 
 def _keys(seed: jax.Array) -> jax.Array:
@@ -157,8 +199,10 @@ def _combinations(grid: Grid) -> list[Row]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
-def _resume(folder: PathLike, identity: Row) -> list[Row]:
+def _resume(folder: PathLike | None, identity: Row) -> list[Row]:
     """The rows in `folder`. Only the first host needs to see it."""
+    if folder is None:
+        return []
     answer: Any = None
     if jax.process_index() == 0:
         try:
@@ -172,11 +216,11 @@ def _resume(folder: PathLike, identity: Row) -> list[Row]:
     return answer
 
 
-def _left(outer: Grid, seeds: int, rows: list[Row]) -> list[list[int]]:
+def _left(outer: Grid, seeds: range, rows: list[Row]) -> list[list[int]]:
     """The seeds still to run for each data setting."""
     done = {(row["seed"], *(row[name] for name in outer)) for row in rows}
     return [
-        [seed for seed in range(seeds) if (seed, *values) not in done]
+        [seed for seed in seeds if (seed, *values) not in done]
         for values in itertools.product(*outer.values())
     ]
 
