@@ -12,7 +12,11 @@ if TYPE_CHECKING:
     from fqi_jax._files import write_csv as write_csv, write_json as write_json
     from fqi_jax._pytree import pytree as pytree, static as static
     from fqi_jax.algorithms.bellman import bellman_target as bellman_target
-    from fqi_jax.algorithms.dqn import dqn_run as dqn_run, dqn_start as dqn_start
+    from fqi_jax.algorithms.dqn import (
+        Recorded as Recorded,
+        dqn_run as dqn_run,
+        dqn_start as dqn_start,
+    )
     from fqi_jax.algorithms.fqe import fqe_run as fqe_run
     from fqi_jax.algorithms.fqi import fqi_run as fqi_run
     from fqi_jax.algorithms.learner import Learner as Learner
@@ -69,6 +73,7 @@ if TYPE_CHECKING:
         save_checkpoint as save_checkpoint,
     )
     from fqi_jax.sweeps import (
+        Tuning as Tuning,
         groups as groups,
         paired_difference as paired_difference,
         summarise as summarise,

@@ -34,6 +34,7 @@ class Policy:
     link: Loss  # turns the model's outputs into costs
     obs_shape: tuple[int, ...] = static()
     horizon: int | None = static(default=None)
+    offset: jax.Array | None = None  # [W], added to the outputs to start them at a chosen value
 
     @property
     def num_actions(self) -> int:
@@ -75,11 +76,16 @@ class Policy:
         fields = {"params": self.params, "permitted": self.permitted, "logged": self.logged}
         return replace(self, horizon=None, **jax.tree.map(lambda x: x[step], fields))
 
+    def apply(self, obs: jax.Array) -> jax.Array:
+        """A stationary policy's outputs [N, A, W]."""
+        outputs = self.model.apply(self.params, obs)
+        return outputs if self.offset is None else outputs + self.offset[None, None]
+
     def outputs(
         self, obs: jax.Array, allowed: jax.Array | None = None
     ) -> tuple[jax.Array, jax.Array]:
-        """A stationary policy's model outputs [N, A, W], and its `candidates`."""
-        return self.model.apply(self.params, obs), self.candidates(obs, allowed)
+        """`apply` and `candidates`."""
+        return self.apply(obs), self.candidates(obs, allowed)
 
     def handicapped(self, outputs: jax.Array, obs: jax.Array) -> jax.Array:
         """The `outputs` at `obs`, with whatever the model holds against some actions."""

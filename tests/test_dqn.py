@@ -133,3 +133,29 @@ def test_an_online_replay_is_a_chain_of_real_steps(key):
     assert (data.obs[4:][~goes_on][..., 1:] == 0).all()  # a new game has only the player
     assert data.cost.min() == -1
     assert np.isfinite(policy.q(data.obs[:5])).all()
+
+
+@pytest.mark.parametrize(
+    ("loss", "scale"),
+    [("log", 10), ("squared", 1 / 2), (fj.SquaredLoss(link="sigmoid"), 10 / 0.32), ("c51", None)],
+)
+def test_every_loss_can_start_at_one_value_and_scale(key, tmp_path, loss, scale):
+    options = {"model": fj.Linear(), "value_range": (-10, 0), "common_scale": True}
+    learner = fj.dqn_start(key, chain(), loss, initial_value=-2, **options)
+    fj.save(tmp_path / "policy", learner.policy)
+    np.testing.assert_allclose(fj.load(tmp_path / "policy").q(EYE), -2, atol=1e-4)
+    assert learner.scale == pytest.approx(scale, rel=1e-4) if scale else 0.1 < learner.scale < 10
+    with pytest.raises(ValueError, match="initial_value.*within value_range"):
+        fj.dqn_start(key, chain(), loss, initial_value=1, **options)
+
+
+def test_curves_follow_a_run_from_its_initial_value(key):
+    def score(key, policy):
+        return policy.q(EYE)[-1, 0]
+
+    options = {"initial_value": 0, "common_scale": True, "updates": 3000}
+    result = run(key, chain(), record_every=1200, score=score, **options)
+    np.testing.assert_allclose(result.policy.q(EYE), TRUE_Q, atol=0.05)
+    assert result.curves["updates"].tolist() == [1200, 2400, 3000]
+    assert result.curves["q"][-1] == pytest.approx(ADVANCE.mean(), abs=0.03)
+    assert result.curves["score"][-1] == score(key, result.policy)

@@ -78,10 +78,10 @@ class Bellman(NamedTuple):
         """The targets, with `policy` valuing the next states. `judge` picks their actions."""
 
         def look(obs: jax.Array, allowed: jax.Array | None, follow: jax.Array | None) -> Ahead:
-            outputs = policy.model.apply(policy.params, obs)
+            outputs = policy.apply(obs)
             if follow is None:
                 outputs = policy.handicapped(outputs, obs)
-            opinion = None if judge is None else judge.model.apply(judge.params, obs)
+            opinion = None if judge is None else judge.apply(obs)
             return look_ahead(
                 self.link, outputs, self.candidates(policy, obs, allowed), follow, opinion
             )

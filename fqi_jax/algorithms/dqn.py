@@ -1,7 +1,7 @@
 """Offline DQN under any loss: DQN-LOG, DQN-SQ, C51 and their kin."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from fqi_jax._pytree import replace
 from fqi_jax.algorithms.learner import Learner
 from fqi_jax.algorithms.problem import Result, check_data, warn_of_one_sided_mask
 from fqi_jax.data import Transitions, value_range as ranges
+from fqi_jax.data.replay import Rows
 from fqi_jax.losses import Loss, as_loss
 from fqi_jax.models import Model
 from fqi_jax.models.neural import MLP, MinAtarCNN, NatureCNN
@@ -20,7 +21,16 @@ from fqi_jax.policy import Policy
 from fqi_jax.solvers import Adam, Stochastic
 from fqi_jax.status import Info, Status, flag, warn_about
 
-UPDATES_PER_ENTRY = 1000
+UPDATES_PER_ENTRY, WATCHED_ROWS = 1000, 1024
+
+
+class Recorded(NamedTuple):
+    """A `Result` with its curves."""
+
+    policy: Policy
+    info: Info
+    status: jax.Array
+    curves: dict[str, jax.Array]  # "updates", "q" and perhaps "score", for each entry of `info`
 
 
 def dqn_run(
@@ -30,37 +40,58 @@ def dqn_run(
     *,
     updates: int = 20_000,
     devices: Sequence[jax.Device] | None = None,
+    record_every: int | None = None,
+    score: Callable[[jax.Array, Policy], ArrayLike] | None = None,
     **options: Any,
-) -> Result:
+) -> Result | Recorded:
     """Train a network on minibatches of `data`, and return its greedy policy.
 
     `options` are those of `dqn_start`, but two defaults follow `updates`: Adam's learning rate
     falls to 0 over the run, and the target is refreshed about 500 times. `info` has one entry
     per 1,000 updates. `devices` split each batch.
+
+    With `record_every` or `score`, the result also has `curves`, and an entry covers `record_every`
+    updates. "q" is the mean best value in 1,024 logged states, and "score" is `score(key, policy)`.
     """
+    records = record_every is not None or score is not None
+    entry_size = UPDATES_PER_ENTRY if record_every is None else record_every
     check_count("updates", updates)
+    check_count("record_every", entry_size)
     period = min(2000, max(10, updates // 500))
     defaults: dict[str, Any] = {"solver": Adam(anneal=updates), "target_period": period}
     given = {name: value for name, value in options.items() if value is not None}
     learner = dqn_start(key, data, loss, **defaults | given)
-    counts = jnp.minimum(updates - jnp.arange(0, updates, UPDATES_PER_ENTRY), UPDATES_PER_ENTRY)
+    counts = jnp.minimum(updates - jnp.arange(0, updates, entry_size), entry_size)
 
-    def train(learner: Learner, count: jax.Array) -> tuple[Learner, Info]:
-        return learner.train(data, count, devices)
+    def train(learner: Learner, count: jax.Array) -> tuple[Learner, Any]:
+        learner, entry = learner.train(data, count, devices)
+        point = {"updates": learner.updates, "q": _mean_value(learner, data)} if records else {}
+        if score is not None:
+            score_key = jax.random.fold_in(jax.random.fold_in(key, 3), learner.updates)
+            point["score"] = jnp.asarray(score(score_key, learner.policy))
+        return learner, (entry, point)
 
     if is_traced(learner, data, counts):
-        learner, info = jax.lax.scan(train, learner, counts)
+        learner, (info, curves) = jax.lax.scan(train, learner, counts)
     else:  # from the host, a run can be interrupted
         entries = []
         for count in counts:
             learner, entry = jax.block_until_ready(train(learner, count))
             entries.append(entry)
-        info = jax.tree.map(lambda *x: jnp.stack(x), *entries)
+        info, curves = jax.tree.map(lambda *x: jnp.stack(x), *entries)
     count = info.count.sum(dtype=jnp.int32)
     status = info.status[count - 1]
     info = info._replace(status=jnp.where(info.count, info.status, 0), count=count)
     warn_about(status)
-    return Result(learner.policy, info, status)
+    result = Result(learner.policy, info, status)
+    return Recorded(*result, curves) if records else result
+
+
+@jax.jit
+def _mean_value(learner: Learner, data: Transitions) -> jax.Array:
+    replay = Rows.of(data)
+    rows = replay.take(replay.draw(jax.random.key(0), WATCHED_ROWS))
+    return learner.policy.q(rows.obs, allowed=rows.allowed).min(-1).mean()
 
 
 def dqn_start(
@@ -76,6 +107,8 @@ def dqn_start(
     target_period: ArrayLike = 100,
     double_q: bool = False,
     cql: ArrayLike | None = None,
+    initial_value: ArrayLike | None = None,
+    common_scale: bool = False,
 ) -> Learner:
     """An untrained `Learner`, for runs that pause to evaluate, or that change their data.
 
@@ -92,6 +125,10 @@ def dqn_start(
         target_period: updates between copies to the target network.
         double_q: let the trained network choose the next action, and the target value it.
         cql: the weight of the conservative penalty, which acts on values in the data's units.
+        initial_value: the cost that the untrained network predicts, up to its random weights. By
+            default that is 0 under a linear link, and the middle of the range otherwise.
+        common_scale: scale the loss so that its slope at the start is the error in the data's
+            units. A solver's epsilon then weighs the same under every loss.
     """
     check_data(data)
     if not isinstance(data, Transitions):
@@ -111,10 +148,23 @@ def dqn_start(
     loss = loss.with_range(ranges.checked_range(checks, value_range))
     period = checks.indices("target_period", as_array("target_period", target_period), 1, 2**31 - 1)
     cql = None if cql is None else checks.number("cql", cql, 0)
+    if initial_value is not None:
+        low, high = (-jnp.inf, jnp.inf) if value_range is None else loss.value_range
+        initial_value = checks.number("initial_value", initial_value, -jnp.inf)
+        inside = (low <= initial_value) & (initial_value <= high)
+        checks.require("initial_value", initial_value, inside, "be a cost within value_range")
     solver = solver or Adam()
-    state: tuple[Policy, Params, list[jax.Array], jax.Array, jax.Array, jax.Array]
-    state = _initial_state(key, data, loss, model, solver, discount, checks.status)
-    return Learner(*state, solver, discount, period, cql, int(batch_size), bool(double_q))
+    state: tuple[Params, list[jax.Array], jax.Array, jax.Array, jax.Array]
+    policy, state = _initial_state(
+        key, data, loss, model, solver, discount, initial_value, checks.status
+    )
+    scale = None
+    if common_scale:
+        start = jnp.zeros(loss.width) if policy.offset is None else policy.offset
+        scale = policy.link.common_scale(start)
+    return Learner(
+        policy, *state, solver, discount, period, cql, int(batch_size), bool(double_q), scale
+    )
 
 
 def _default_model(shape: tuple[int, ...]) -> Model:
@@ -126,8 +176,8 @@ def _default_model(shape: tuple[int, ...]) -> Model:
 @jax.jit
 def _initial_state(
     key: jax.Array, data: Transitions, loss: Loss, model: Model, solver: Stochastic,
-    discount: jax.Array, status: jax.Array,
-) -> tuple[Policy, Params, list[jax.Array], jax.Array, jax.Array, jax.Array]:  # fmt: skip
+    discount: jax.Array, initial_value: jax.Array | None, status: jax.Array,
+) -> tuple[Policy, tuple[Params, list[jax.Array], jax.Array, jax.Array, jax.Array]]:  # fmt: skip
     prepare_key, init_key, batch_key = jax.random.split(key, 3)
     if loss.value_range is None:
         loss = replace(loss, value_range=ranges.default_range(data, discount))
@@ -138,6 +188,8 @@ def _initial_state(
     permitted = logged > 0
     if data.allowed is not None:
         permitted &= (data.allowed & (data.row_weight > 0)[:, None]).any(0)
-    policy = Policy(params, permitted, logged, model, loss, data.obs_shape)
+    offset = None if initial_value is None else loss.start(initial_value)
+    policy = Policy(params, permitted, logged, model, loss, data.obs_shape, offset=offset)
     moments = jax.tree.leaves(solver.direction().init(params))
-    return policy, params, moments, jnp.int32(0), jax.random.bits(batch_key, (), "uint32"), status
+    seed = jax.random.bits(batch_key, (), "uint32")
+    return policy, (params, moments, jnp.int32(0), seed, status)

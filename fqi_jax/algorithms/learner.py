@@ -46,6 +46,7 @@ class Learner:
     cql: jax.Array | None
     batch_size: int = static()
     double_q: bool = static()
+    scale: jax.Array | None = None  # of the loss
 
     def train(
         self,
@@ -84,6 +85,8 @@ class Learner:
         def objective(params: Params) -> jax.Array:
             outputs, candidates = replace(policy, params=params).outputs(batch.obs, batch.allowed)
             losses = loss(of_action(outputs, batch.action), targets.target)
+            if self.scale is not None:
+                losses *= self.scale
             if self.cql is not None:
                 q = loss.mean(loss.forecast(outputs))
                 losses += self.cql * _conservative_penalty(q, batch.action, candidates)

@@ -9,6 +9,9 @@ import jax.numpy as jnp
 from fqi_jax._backend import least
 from fqi_jax._pytree import pytree, replace
 
+INSIDE = 0.01
+"""A start stays this share of the range from its ends, where a link has no slope."""
+
 
 class Targets(NamedTuple):
     target: jax.Array  # [N, W], in the form that the loss regresses on
@@ -65,6 +68,15 @@ class Loss(abc.ABC):
     @abc.abstractmethod
     def mean(self, forecast: jax.Array) -> jax.Array:
         """The expected cost [...] of a forecast, in the data's units."""
+
+    def start(self, value: jax.Array) -> jax.Array:
+        """Outputs [W] that forecast `value`, and can still learn."""
+        raise ValueError(f"initial_value needs {type(self).__name__} to define `start`")
+
+    def common_scale(self, outputs: jax.Array) -> jax.Array:
+        """The factor that makes the slope near `outputs` [W] an error in the data's units."""
+        gain = jax.grad(lambda z: self.mean(self.forecast(z)))(outputs)
+        return jnp.abs(gain).max() / self.curvature(outputs)
 
     def rank(self, outputs: jax.Array) -> jax.Array:
         """A number [...] that orders actions as their expected costs do."""
@@ -134,6 +146,11 @@ class ScalarLoss(Loss):
         if not self.saturates:
             return values
         return jnp.clip(jax.scipy.special.logit(self._scaled(values)), -1e6, 1e6)
+
+    def start(self, value: jax.Array) -> jax.Array:
+        if not self.saturates:
+            return value[None]
+        return jax.scipy.special.logit(self._scaled(value).clip(INSIDE, 1 - INSIDE))[None]
 
     def mean(self, forecast: jax.Array) -> jax.Array:
         return forecast[..., 0]

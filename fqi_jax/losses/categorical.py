@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from fqi_jax._checks import check_count
 from fqi_jax._pytree import pytree, static
-from fqi_jax.losses.base import Loss
+from fqi_jax.losses.base import INSIDE, Loss
 
 
 @pytree
@@ -30,6 +30,14 @@ class CategoricalLoss(Loss):
 
     def mean(self, forecast: jax.Array) -> jax.Array:
         return jnp.matmul(forecast, self.support(), precision="highest")
+
+    def start(self, value: jax.Array) -> jax.Array:
+        """The atoms around `value`, and a little of every other one."""
+        even, support = 2 * INSIDE, self.support()
+        centre = (value - even * support.mean()) / (1 - even)
+        atoms = jnp.arange(self.atoms, dtype=support.dtype)
+        near = jnp.maximum(1 - jnp.abs(atoms - jnp.interp(centre, support, atoms)), 0)
+        return jnp.log((1 - even) * near + even / self.atoms)
 
     def __call__(self, outputs: jax.Array, target: jax.Array) -> jax.Array:
         return -(target * jax.nn.log_softmax(outputs)).sum(-1)
