@@ -7,6 +7,7 @@ import pytest
 
 import fqi_jax as fj
 from fqi_jax import atari
+from fqi_jax.atari import agent, training
 from fqi_jax.cli import main
 
 TINY = {"files": 2, "transitions": 60, "updates": 4, "eval_steps": 10, "max_steps": 12}
@@ -207,3 +208,21 @@ def test_interrupted_training_resumes_to_the_same_policy(tmp_path, monkeypatch, 
     good = (tmp_path / "whole/checkpoint.fqi").read_bytes()
     assert train("whole", "--epochs=3") == 1
     assert (tmp_path / "whole/checkpoint.fqi").read_bytes() == good
+
+
+def test_a_time_out_with_no_terminal_flag_is_never_sampled(tmp_path):
+    by_hand(tmp_path, 19)
+    save(tmp_path, "$store$_terminal", (np.arange(20) == 13).astype(np.uint8))
+    rows = everything(atari.open_replay(tmp_path)[0])
+    assert set(np.asarray(rows.obs[:, 0, 0, -1] - 1).tolist()) == {3, 4, 5, 10, 11, 12, 13, 17}
+
+
+@pytest.mark.parametrize(("reward", "costs"), [(1, (-10, 0)), (-1, (-10, 10))])
+def test_the_range_has_room_for_negative_returns(tmp_path, monkeypatch, reward, costs):
+    by_hand(tmp_path, 19)
+    save(tmp_path, "$store$_reward", np.full(20, reward, np.float32))
+    monkeypatch.setattr(agent, "start", lambda *_, value_range, **options: value_range)
+    files = atari.open_replay(tmp_path)
+    assert training._untrained(files, 18, atari.Protocol()) == costs
+    with pytest.raises(ValueError, match="must rise"):
+        training._untrained(files, 18, atari.Protocol(min_return=11))

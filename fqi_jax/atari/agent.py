@@ -32,8 +32,12 @@ def start(
     example = Transitions.from_arrays(
         blank, actions, 0 * actions, blank, actions < 0, len(counts), weight=counts
     )
-    options.setdefault("target_period", 2000)
+    options = {"target_period": 2000, "value_range": VALUE_RANGE} | options
     return dqn_start(
-        jax.random.key(seed), example, loss, model=NatureCNN(), solver=SOLVERS[solver],
-        value_range=VALUE_RANGE, **options,
-    )  # fmt: skip
+        jax.random.key(seed),
+        example,
+        loss,
+        model=NatureCNN(),
+        solver=SOLVERS[solver],
+        **options,
+    )

@@ -36,7 +36,10 @@ def draw_epoch(
 
 
 def read_frames(drawn: Sequence[tuple[ReplayFile, np.ndarray]], num_actions: int) -> Frames:
-    """The transitions at the slots of each file. Costs are negated rewards."""
+    """The transitions at the slots of each file. Costs are negated rewards.
+
+    Slots that turn out to be a time-out or its padding give way to repeats of the others.
+    """
     streams, columns, total = [], [], 0
     for file, slots in drawn:
         needed, window = np.unique((slots[:, None] + WINDOW) % len(file.valid), return_inverse=True)
@@ -48,18 +51,31 @@ def read_frames(drawn: Sequence[tuple[ReplayFile, np.ndarray]], num_actions: int
 
     # Filling the device's array piece by piece avoids a second copy on the host.
     frames = jnp.zeros((total + -total % FRAMES_AT_ONCE, SIDE, SIDE), jnp.uint8)
-    stream = itertools.chain(*streams)
+    stream, blank = itertools.chain(*streams), np.zeros(len(frames), bool)
     for start in itertools.count(0, FRAMES_AT_ONCE):
         if not (piece := list(itertools.islice(stream, FRAMES_AT_ONCE))):
             break
         padded = np.pad(piece, ((0, FRAMES_AT_ONCE - len(piece)), (0, 0), (0, 0)))
+        blank[start : start + FRAMES_AT_ONCE] = ~padded.any((1, 2))
         frames = _put(frames, padded, start).block_until_ready()
+    joined = list(map(np.concatenate, zip(*columns, strict=True)))
+    sound = np.flatnonzero(~_after_a_time_out(blank[joined[0]], joined[-1]))
+    if not len(sound):
+        raise ValueError("every transition drawn leads to a blank frame: raise `transitions`")
+    kept = np.resize(sound, len(joined[0]))  # others take their places, as a new size would compile
     types = (jnp.int32, jnp.int32, float_dtype(), bool)
     windows, action, cost, terminal = (
-        jnp.asarray(np.concatenate(column), dtype)
-        for column, dtype in zip(zip(*columns, strict=True), types, strict=True)
+        jnp.asarray(column[kept], dtype) for column, dtype in zip(joined, types, strict=True)
     )
     return Frames(frames, windows, action, cost, terminal, num_actions)
+
+
+def _after_a_time_out(blank: np.ndarray, terminal: np.ndarray) -> np.ndarray:
+    """A time-out's slot and the padding behind it, from which frames [N, 5] are `blank`.
+
+    Newer Dopamine marks these only in a pickle, but the screen going blank shows them too.
+    """
+    return blank[:, -2:].any(1) & ~blank.all(1) & ~terminal
 
 
 @functools.partial(jax.jit, donate_argnums=0)

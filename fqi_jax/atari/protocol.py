@@ -22,6 +22,10 @@ class Protocol:
     solver: str = "auto"
     double_q: bool = False
     cql: float = 0.0
+    min_return: float | None = None  # 0, or minus `max_return` if the replay has a negative reward
+    max_return: float = 10.0
+    initial_return: float | None = None  # this and the next are as in `dqn_start`
+    common_scale: bool = False
 
     def __post_init__(self) -> None:
         from fqi_jax._checks import check_count

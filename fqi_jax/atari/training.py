@@ -88,10 +88,17 @@ def require_finite(learner: Learner, checkpoint: Path) -> None:
 
 def _untrained(files: list[ReplayFile], num_actions: int, protocol: Protocol) -> Learner:
     counts = np.sum([np.bincount(f.action[f.valid], minlength=num_actions) for f in files], 0)
+    least, most, first = protocol.min_return, protocol.max_return, protocol.initial_return
+    if least is None:
+        least = -most if any((f.reward[f.valid] < 0).any() for f in files) else 0.0
+    if not least < most or not least <= (least if first is None else first) <= most:
+        found = f"got {least:g}, {first} and {most:g}"
+        raise ValueError(f"`min_return`, `initial_return` and `max_return` must rise, {found}")
     return agent.start(
         protocol.seed, counts, protocol.loss, protocol.solver, batch_size=protocol.batch_size,
         target_period=protocol.target_period, discount=protocol.discount,
-        double_q=protocol.double_q, cql=protocol.cql or None,
+        double_q=protocol.double_q, cql=protocol.cql or None, value_range=(-most, 0.0 - least),
+        initial_value=None if first is None else -first, common_scale=protocol.common_scale,
     )  # fmt: skip
 
 

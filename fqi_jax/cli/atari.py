@@ -20,6 +20,10 @@ HELP = {
     "target_period": "in updates",
     "solver": "rmsprop or adam; auto is Adam for c51 and hl_gauss",
     "cql": "weight of the conservative penalty",
+    "min_return": "0 if None, or minus --max-return if the replay has a negative reward",
+    "max_return": "returns are clipped to this",
+    "initial_return": "what the untrained network predicts",
+    "common_scale": "put every loss's gradients on one scale",
 }
 
 
@@ -47,7 +51,8 @@ def add_commands(commands: Any) -> None:
     add = trainer.add_argument
     add("--epochs", type=int, default=125, help="raise it to extend a run")
     for field in dataclasses.fields(atari.Protocol):
-        kind = {"action": "store_true"} if field.type is bool else {"type": field.type}
+        parse = float if field.type == float | None else field.type
+        kind = {"action": "store_true"} if field.type is bool else {"type": parse}
         flag = f"--{field.name.replace('_', '-')}"
         add(flag, default=field.default, help=HELP.get(field.name, " "), **kind)
     add("--checkpoint-every", type=int, default=10_000, help="in updates")
