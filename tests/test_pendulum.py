@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 
 import fqi_jax as fj
 
@@ -27,3 +28,13 @@ def test_log_loss_balances_from_300_random_episodes(key):
     balanced, status = jax.jit(jax.vmap(balances))(jax.random.split(key, 60))
     assert balanced.mean() >= 0.9
     assert not (status & fj.Status.BAD_INPUT).any()
+
+
+def test_a_gymnax_task_says_what_success_is_or_reports_none(key):
+    falls = fj.GymnaxTask.of("CartPole-v1", cost=lambda obs, action, reward, terminal: terminal)
+    at_random = fj.evaluate(key, falls, None, 8)
+    assert not at_random.succeeded.any()
+    assert at_random.costs.tolist() == [1] * 8
+    assert fj.evaluate(key, "Catch-bsuite", None, 2).succeeded is None
+    with pytest.warns(fj.FitWarning, match="has no `success`"):
+        fj.GymnaxTask.of("Catch-bsuite").with_success()

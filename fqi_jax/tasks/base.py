@@ -4,6 +4,7 @@ import abc
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from fqi_jax._checks import check_count
 from fqi_jax._pytree import pytree, static
@@ -55,6 +56,12 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def step(self, key: jax.Array, state: Any, action: jax.Array, step: jax.Array) -> Step: ...
 
-    def succeeded(self, outcome: Outcome) -> jax.Array:
-        """By default, an episode succeeds if it costs nothing."""
+    def succeeded(self, outcome: Outcome) -> jax.Array | None:
+        """By default, an episode succeeds if it costs nothing. None says that none is defined."""
         return outcome.cost <= 0
+
+    def with_success(self) -> "Task":
+        """This task, for a caller who counts its successes."""
+        if self.succeeded(Outcome(jnp.zeros(()), jnp.int32(0), jnp.bool_(False))) is None:
+            raise ValueError(f"`successes` needs {type(self).__name__} to say what success is")
+        return self

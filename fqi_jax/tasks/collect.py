@@ -47,7 +47,7 @@ def collect(
         raise ValueError(f"episodes times the horizon must be at most {MAX_STEPS:,}")
     epsilon = checks.number("epsilon", epsilon, 0, 1)
     if successes is not None:
-        successes = as_array("successes", successes)
+        task, successes = task.with_success(), as_array("successes", successes)
         check_shape("successes", successes, ())
         checks.require("successes", successes, successes <= episodes, f"not exceed {episodes=}")
         successes = checks.indices("successes", successes, 0, episodes)

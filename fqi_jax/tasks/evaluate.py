@@ -16,7 +16,7 @@ class Evaluation(NamedTuple):
     cost: jax.Array  # the mean of `costs`
     costs: jax.Array  # [episodes], undiscounted totals
     lengths: jax.Array  # [episodes]
-    succeeded: jax.Array  # [episodes]
+    succeeded: jax.Array | None  # [episodes], if the task says what success is
     status: jax.Array  # `BAD_INPUT` after an action out of range, whose episode costs NaN
 
 
