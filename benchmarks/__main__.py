@@ -26,6 +26,7 @@ SECTIONS = {
     "floor": "growth",
     "dqn": "dqn",
     "atari": "atari",
+    "reading": "logs",
     "whole_fit": "logs",
     "logs": "logs",
 }

@@ -5,11 +5,13 @@ import os
 import subprocess
 import sys
 import tempfile
+import tracemalloc
 from pathlib import Path
 
 import duckdb
 
-from benchmarks._timing import Report, once
+import fqi_jax as fj
+from benchmarks._timing import Report, once, race
 
 COLUMNS = [f"x{i}" for i in range(30)]
 
@@ -25,15 +27,36 @@ def _command(log: Path, *flags: str) -> Report:
     return {"seconds": seconds, "peak_gibibytes": usage.ru_maxrss / 2**20}
 
 
-def _wide(rows: int, log: Path) -> Report:
+def _write_wide(rows: int, log: Path) -> None:
     noise = ", ".join(f"round(random(), 4) AS {name}" for name in COLUMNS)
     steps = (
         f"SELECT range // 50 AS episode, floor(5 * random())::INT AS a, {noise} FROM range({rows})"
     )
     costs = f"SELECT *, round(abs(x0 - a / 4) + x1 + random(), 4) AS cost FROM ({steps})"
     duckdb.execute("SELECT setseed(0)").execute(f"COPY ({costs}) TO ?", [str(log)])
+
+
+def _wide(rows: int, log: Path) -> Report:
+    _write_wide(rows, log)
     flags = "--action=a", "--cost=cost", "--episode=episode", "--discount=0.9"
     return {"size": rows} | _command(log, "--state", ",".join(COLUMNS), *flags)
+
+
+def _read(rows: int, log: Path) -> Report:
+    _write_wide(rows, log)
+    roles: Report = {"state": COLUMNS, "action": "a", "cost": "cost", "episode": "episode"}
+    seconds = race(2, read=lambda: len(fj.read_log(log, **roles).cost))[0]["read"]
+    tracemalloc.start()
+    fj.read_log(log, **roles)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return {"size": rows, "seconds": seconds, "megabytes": peak / 1e6}
+
+
+def reading() -> list[Report]:
+    """`read_log` alone on a CSV file of thirty columns, with the most that it has allocated."""
+    with tempfile.TemporaryDirectory() as folder:
+        return [_read(rows, Path(folder, "log.csv")) for rows in (20_000, 200_000)]
 
 
 def logs() -> list[Report]:

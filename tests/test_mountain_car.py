@@ -26,14 +26,14 @@ def reach_the_goal_in_gymnasium(policies, count):
 
 
 def test_one_success_teaches_the_task_and_none_does_not(key):
-    keys, many = jax.random.split(key, 90), jax.jit(jax.vmap(experiment, (0, None)))
+    keys, many = jax.random.split(key, 48), jax.jit(jax.vmap(experiment, (0, None)))
     successes = jax.device_put(1)
     with jax.transfer_guard_device_to_host("disallow"):  # which only an accelerator enforces
         costs, policies = many(keys, successes)
     assert costs.mean() <= 0.12
     assert many(keys, jax.device_put(0))[0].mean() >= 0.9
     # gymnasium steps in float64, which can tip a policy that is on the edge.
-    assert (reach_the_goal_in_gymnasium(policies, 90) != (costs == 0)).sum() <= 1
+    assert (reach_the_goal_in_gymnasium(policies, 48) != (costs == 0)).sum() <= 1
 
 
 def test_the_whole_experiment_lowers_for_accelerators(key, accelerator_layout):

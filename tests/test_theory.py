@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import jax
@@ -18,18 +19,22 @@ def float64():
         yield
 
 
-def sides_on_random_mdps(inequality):
-    """`inequality(mdp, functions [8, S, A], mu)` gives its two sides; 200 MDPs are tried."""
-
+@functools.cache
+def random_mdps():
     def one(key):
         keys = jax.random.split(key, 5)
         mdp = theory.random_mdp(keys[0], discount=jax.random.uniform(keys[1], maxval=0.95))
         scale = 10 ** jax.random.uniform(keys[2], minval=-3, maxval=1)
         near = mdp.optimal_q()[None] * jnp.exp(scale * jax.random.normal(keys[3], (8, 6, 3)))
         mu = jax.random.uniform(keys[4], (6, 3), minval=0.2)
-        return inequality(mdp, near.clip(0, 1), mu / mu.sum())
+        return mdp, near.clip(0, 1), mu / mu.sum()
 
     return jax.jit(jax.vmap(one))(jax.random.split(jax.random.key(0), 200))
+
+
+def sides_on_random_mdps(inequality):
+    """`inequality(mdp, functions [8, S, A], mu)` gives its two sides; 200 MDPs are tried."""
+    return jax.jit(jax.vmap(inequality))(*random_mdps())
 
 
 def test_exact_values_match_value_iteration_and_each_other(key):
