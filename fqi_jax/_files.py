@@ -12,7 +12,7 @@ from typing import IO, Any
 
 PathLike = str | os.PathLike[str]
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?")
 
 
 @contextlib.contextmanager

@@ -294,3 +294,52 @@ def test_tic_tac_toe_makes_no_illegal_move():
     with pytest.warns(fj.FitWarning, match="no decision was logged"):  # the log marks no ending
         moves = fj.fit_log(log).act(boards)
     assert all(board[int(move[1]) - 1] == "." for board, move in zip(boards, moves, strict=True))
+
+
+@pytest.mark.parametrize("actions", [2, 6])
+def test_the_logger_is_estimated_among_the_allowed_actions(actions):
+    """The best allowed action earns its number. With six actions, the masks are many."""
+    rng = np.random.default_rng(0)
+    masks = (rng.random((20_000, actions)) < 0.5) | (np.arange(actions) == 0)
+    taken = np.where(masks, rng.random(masks.shape), -1).argmax(1)
+    legal = ["|".join(map(str, np.flatnonzero(mask))) for mask in masks]
+    log = fj.read_log(
+        {"a": taken, "r": taken, "legal": legal}, action="a", reward="r", allowed="legal"
+    )
+    estimate = fj.evaluate_log(lambda s: [cell[-1] for cell in s.legal], log)
+    assert estimate.low < (masks * np.arange(actions)).max(1).mean() < estimate.high
+    assert estimate.high - estimate.low < 0.1
+
+
+def test_the_loggers_own_actions_are_no_improvement():
+    rows = {"a": ["x"] * 900 + ["y"] * 100, "r": [0] * 900 + [1] * 100}
+    estimate = fj.evaluate_log("a", fj.read_log(rows, action="a", reward="r", rule="a"))
+    assert estimate.value == pytest.approx(0.1)
+    assert estimate.verdict == "no evidence of improvement"
+
+
+def test_scattered_training_rows_are_recognised_and_other_counts_are_not():
+    def rows(seed):
+        rng = np.random.default_rng(seed)
+        return pd.DataFrame({"a": rng.integers(2, size=200), "r": rng.random(200).round(3), "n": 1})
+
+    policy = fj.fit_log(fj.read_log(rows(0), action="a", reward="r", weight="n"))
+    with pytest.warns(fj.FitWarning, match="TRAINING LOG"):
+        assert fj.evaluate_log(policy, rows(0).sample(120, random_state=0)).training_log
+    assert not fj.evaluate_log(policy, pd.concat(map(rows, range(1, 9)))).training_log
+    recounted = fj.evaluate_log(policy, rows(0).assign(n=3))
+    assert not recounted.training_log
+    assert recounted.matching_rows == round(600 * recounted.agreement)
+
+
+def test_a_horizon_may_come_with_the_other_policy_and_late_starts_are_named():
+    def rows(seed):
+        rng, steps = np.random.default_rng(seed), np.arange(400)
+        columns = {"e": steps // 2, "t": steps % 2, "s": steps % 2}
+        return pd.DataFrame(columns | {"a": rng.integers(2, size=400), "r": rng.random(400)})
+
+    roles = {"episode": "e", "step": "t", "state": "s", "action": "a", "reward": "r"}
+    plain, timed = (fj.fit_log(fj.read_log(rows(0), **roles), horizon=h) for h in (None, 2))
+    assert fj.evaluate_log(plain, rows(1), against=timed).against["difference"] == pytest.approx(0)
+    with pytest.warns(fj.FitWarning, match="starts late in 1 episodes"):
+        fj.read_log(rows(0)[1:], horizon=2, **roles)

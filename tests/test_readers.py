@@ -165,7 +165,7 @@ def test_an_episode_id_belongs_to_its_file(tmp_path):
         written("logs/1.csv", "e,s,a,c\n1,P,x,1\n"),
         written("logs/2.csv.gz", "c;a;S;e\n2,5;x;Q;1\n"),
     )
-    written("logs/notes.txt", "not a log")
+    written("logs/README.txt", "not a log")
     roles = {"episode": "e", "state": "s", "action": "a", "cost": "c"}
     for source in (files, "logs"):
         log = fj.read_log(source, **roles)

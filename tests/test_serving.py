@@ -209,3 +209,25 @@ def test_an_exported_policy_agrees_with_act(tmp_path, model, loss):
 def test_the_self_tuning_model_and_a_policy_with_no_state_are_exported(tmp_path):
     assert_exported_alike(fitted(shop(), caution=2), PROBE, tmp_path)
     assert_exported_alike(fj.fit_log(fj.read_log(shop(), action="a", reward="r")), PROBE, tmp_path)
+
+
+def test_act_takes_a_folder_and_its_own_decimal_commas(fit, command, tmp_path):
+    flags = "--state x --action a --reward r --model tabular"
+    assert fit("x;a;r|-1,5;u;1|-1,5;v;0|2,5;v;1", flags)[0] == 0
+    (folder := tmp_path / "today").mkdir()
+    for name, cell in (("a.csv", "-1,5"), ("b.csv", "2,5"), ("c.txt", "2,5")):
+        (folder / name).write_text(f"x;id\n{cell};1\n")
+    _, out, err = command("act", "policy", "today")
+    assert [line.split(",")[-2] for line in out.splitlines()] == ["best_action", "u", "v"]
+    assert "c.txt is left out" in err
+    (tmp_path / "advice.csv").write_text(out)
+    assert command("act", "policy", "advice.csv")[1] == out
+
+
+def test_a_mask_that_is_also_the_state_is_exported(tmp_path):
+    rows = {"legal": ["x|y", "x|y", "x"], "a": ["x", "y", "x"], "r": [0, 1, 0]}
+    log = fj.read_log(rows, state="legal", allowed="legal", action="a", reward="r")
+    fj.export_onnx(tmp_path / "policy.onnx", fj.fit_log(log))
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    feed = {"legal": np.array(["x|y"], object), "legal_mask": np.ones((1, 2), bool)}
+    assert session.run(None, feed)[0].tolist() == ["y"]

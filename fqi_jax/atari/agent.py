@@ -32,7 +32,8 @@ def start(
     example = Transitions.from_arrays(
         blank, actions, 0 * actions, blank, actions < 0, len(counts), weight=counts
     )
-    options = {"target_period": 2000, "value_range": VALUE_RANGE} | options
+    options.setdefault("target_period", 2000)
+    options.setdefault("value_range", VALUE_RANGE)
     return dqn_start(
         jax.random.key(seed),
         example,

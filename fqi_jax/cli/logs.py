@@ -98,9 +98,10 @@ def _add_log_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the log").add_argument
     for role, text in COLUMNS.items():
         kind: dict[str, Any] = {"action": "append" if role == "action" else OneColumn}
+        kind["metavar"] = "COL"
         if role in LISTS:
             kind = {"action": "extend", "type": names, "metavar": "A,B"}
-        add(f"--{role.replace('_', '-')}", help=text, **{"metavar": "COL"} | kind)
+        add(f"--{role.replace('_', '-')}", help=text, **kind)
     add("--max-steps", type=int, metavar="N", help="episodes of N decisions timed out")
     add("--horizon", type=int, metavar="H", help="episodes end after H decisions")
     add("--date-format", metavar="FORMAT", help="of --step, such as %%d/%%m/%%Y")

@@ -1,4 +1,4 @@
-"""A few hashes that recognise a training log, or a long stretch of it, in any file format."""
+"""A few hashes that recognise a training log, or a part of it, in any file format."""
 
 import zlib
 
@@ -12,25 +12,40 @@ KEPT = 256
 
 
 def fingerprint(log: Log) -> list[int]:
-    whole, stretches = _hashes(log)
-    return [whole, *stretches[:KEPT].tolist()]
+    """The rows in any order; some stretches of them; and some whose cost is theirs alone."""
+    rows, costs = _hashes(log), _once(log.cost)
+    telling = np.sort(rows[np.isin(log.cost, costs)])[: KEPT * (2 * len(costs) > len(rows))]
+    return [int(rows.sum()), *_stretches(rows)[:KEPT].tolist(), *telling.tolist()]
 
 
 def overlaps(log: Log, stored: list[int]) -> bool:
-    whole, stretches = _hashes(log)
-    return whole == stored[0] or bool(np.isin(np.array(stored[1:], np.uint64), stretches).any())
+    from scipy.special import bdtrc
+
+    rows, parts = _hashes(log), np.array(stored[1:], np.uint64)
+    if int(rows.sum()) == stored[0] or np.isin(parts, _stretches(rows)).any():
+        return True
+    # A row from elsewhere turns up here by chance about as often as one of these has a twin.
+    chance, found = 1 - len(_once(rows)) / (len(rows) + 3), int(np.isin(parts, rows).sum())
+    return found > 0 and bool(bdtrc(found - 1, min(len(parts), KEPT), chance) < 1e-6)
 
 
-def _hashes(log: Log) -> tuple[int, np.ndarray]:
-    """One hash of the rows in any order; and, sorted, one of each 64 rows that occur once."""
+def _hashes(log: Log) -> np.ndarray:
     rows = _mixed(_bits(log.action)) + _bits(log.cost)
     for column in log.states[: len(log.roles.state)]:
         rows = _mixed(rows) + _bits(column)[log.now]
-    stretches = rows = _mixed(rows)
+    return _mixed(rows if log.weight is None else _mixed(rows) + _bits(log.weight))
+
+
+def _stretches(rows: np.ndarray) -> np.ndarray:
+    """One hash of each 64 rows that occur once."""
     for span in (1, 2, 4, 8, 16, 32):
-        stretches = _mixed(_mixed(stretches[:-span]) + stretches[span:])
-    values, counts = np.unique(stretches, return_counts=True)
-    return int(rows.sum()), values[counts == 1]
+        rows = _mixed(_mixed(rows[:-span]) + rows[span:])
+    return _once(rows)
+
+
+def _once(array: np.ndarray) -> np.ndarray:
+    values, counts = np.unique(array, return_counts=True)
+    return values[counts == 1]
 
 
 def _bits(column: Column) -> np.ndarray:

@@ -149,6 +149,8 @@ def _warn_of_log(log: Log, model: str, obs: np.ndarray, masks: np.ndarray | None
         notes.append(
             f"episodes end after {steps:,} decisions, but no state column tells the time: add "
             f"`horizon={steps}`, or `max_steps={steps}` if that is a time-out"
+            + " (and then leave out `terminal`)"
+            * bool(log.roles.terminal)
         )
     if model == "tabular":
         counts = np.bincount(obs[log.now], log.weight)

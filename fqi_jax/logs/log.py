@@ -58,6 +58,12 @@ class Log:
     def row_weight(self) -> np.ndarray:
         return np.ones(len(self.cost)) if self.weight is None else self.weight
 
+    @property
+    def copies(self) -> np.ndarray:
+        """Whole weights count rows. Others only say how much one observation matters."""
+        weight = self.row_weight
+        return weight.clip(min=1) if (weight % 1 == 0).all() else np.ones(len(weight))
+
     def discounts(self, discount: float) -> np.ndarray:
         """What each row [N] multiplies the next state's value by."""
         return discount ** (1.0 if self.duration is None else self.duration) * ~self.terminal

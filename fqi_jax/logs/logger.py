@@ -4,10 +4,13 @@ import dataclasses
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from fqi_jax.logs.cells import row_numbers
 from fqi_jax.logs.log import Log
 
 LEAF_ROWS, MAX_LEAVES, TREE_ROWS = 50, 64, 50_000
+FEW_MASKS, SCALINGS = 8, 50
 
 
 def sample_rows(count: int, most: int = TREE_ROWS) -> np.ndarray:
@@ -29,31 +32,42 @@ def significant_tree(obs: np.ndarray, label: np.ndarray, **limits: int) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Logger:
-    """A group is a table's state, or a leaf of a tree that predicts the logged action."""
+    """A stratum is a table's state, or a leaf of a tree that predicts the logged action. A group
+    is the part of a stratum that allows the same actions."""
 
     log: Log
+    stratum: np.ndarray  # [M]
     group: np.ndarray  # [M]
-    chances: np.ndarray  # [G, A]; all 0 in a group with no decision
+    chances: np.ndarray  # [G, A]; all 0 in a stratum with no decision
 
     @classmethod
     def of(cls, log: Log, obs: np.ndarray) -> Self:
         """`obs` are state numbers [M], or inputs [M, D]."""
-        group, actions = obs, len(log.action.names)
-        if obs.ndim > 1:
-            limits = {"min_samples_leaf": max(LEAF_ROWS, 5 * actions), "max_leaf_nodes": MAX_LEAVES}
-            group = significant_tree(obs[log.now], log.action.codes, **limits).apply(obs)
-        counts = np.zeros((group.max() + 1, actions))
-        np.add.at(counts, (group[log.now], log.action.codes), log.row_weight)
-        return cls(log, group, counts / counts.sum(1, keepdims=True).clip(1e-300))
+        masks = None if log.allowed is None else log.masks()[0]
+        stratum = _strata(log, obs, masks)
+        counts = np.zeros((stratum.max() + 1, len(log.action.names)))
+        np.add.at(counts, (stratum[log.now], log.action.codes), log.row_weight)
+        if masks is None:
+            return cls(log, stratum, stratum, _shares(counts))
+        # Luce's model: each action has an appeal, and the allowed ones share the chance by it.
+        group = row_numbers([stratum, _numbered(masks)])
+        first = np.unique(group, return_index=True)[1]
+        own, sizes = stratum[first], np.bincount(group[log.now], log.row_weight, len(first))
+        members = csr_array((sizes, (own, np.arange(len(own)))), shape=(len(counts), len(own)))
+        appeal = counts
+        for _ in range(SCALINGS):
+            chances = _shares(appeal[own] * masks[first])
+            appeal = _shares(appeal * counts / (members @ chances).clip(1e-300))
+        return cls(log, stratum, group, chances)
 
     def tilt(self) -> np.ndarray:
-        """Each row's inverse propensity, over the mean of those with its group and action.
+        """Each row's chance over its propensity, over the mean for its stratum and action.
 
         It undoes what the logger saw beyond the state, and is near 1 if it saw nothing more.
         """
-        if self.log.propensity is None:
-            return np.ones(len(self.log.cost))
-        inverse = 1 / self.log.propensity
+        if (log := self.log).propensity is None:
+            return np.ones(len(log.cost))
+        inverse = self.chances[self.group[log.now], log.action.codes] / log.propensity
         return inverse / self._mean(inverse)
 
     def fitting_weights(self) -> np.ndarray:
@@ -63,6 +77,28 @@ class Logger:
 
     def _mean(self, column: np.ndarray) -> np.ndarray:
         log = self.log
-        cell = self.group[log.now].astype(np.int64) * len(log.action.names) + log.action.codes
+        cell = self.stratum[log.now].astype(np.int64) * len(log.action.names) + log.action.codes
         sums, counts = (np.bincount(cell, log.row_weight * x)[cell] for x in (column, 1))
         return np.divide(sums, counts, out=np.ones(len(cell)), where=counts > 0)
+
+
+def _strata(log: Log, obs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+    """The logger may have seen what is allowed, and what a rule in the log says."""
+    actions = len(log.action.names)
+    rules = [] if log.rule is None else [log.rule.among(log.action.names)]
+    if obs.ndim == 1:
+        kinds = [] if masks is None else [_numbered(masks)]
+        further = rules + [x for x in kinds if x.max() < FEW_MASKS]
+        return row_numbers([obs, *further]) if further else obs
+    further = [x[:, None] == np.arange(actions) for x in rules] + ([] if masks is None else [masks])
+    seen = np.hstack([obs, *further]) if further else obs
+    limits = {"min_samples_leaf": max(LEAF_ROWS, 5 * actions), "max_leaf_nodes": MAX_LEAVES}
+    return significant_tree(seen[log.now], log.action.codes, **limits).apply(seen)
+
+
+def _numbered(masks: np.ndarray) -> np.ndarray:
+    return row_numbers(list(np.packbits(masks, 1).T.astype(int)))
+
+
+def _shares(amounts: np.ndarray) -> np.ndarray:
+    return amounts / amounts.sum(1, keepdims=True).clip(1e-300)

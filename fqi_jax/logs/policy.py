@@ -168,8 +168,8 @@ class TablePolicy:
         """Costs [N, A], the best action [N], and whether the log had such a state [N]."""
         obs, known = self.encoder(states)
         if not isinstance(self.encoder, StateNumbers):
-            q, best = self.policy.decide(obs, allowed=masks)
-            return np.asarray(q, float), np.asarray(best), known
+            costs, best = self.policy.decide(obs, allowed=masks)
+            return np.asarray(costs, float), np.asarray(best), known
         encoder, table = self.lookup(fallbacks=not known.all())
         q = np.where(masks, table[obs if known.all() else encoder(states)[0]], np.inf)
         familiar = np.where(masks, np.asarray(self.policy.logged), -1).argmax(1)
@@ -210,7 +210,7 @@ class TablePolicy:
         if allowed or table.has(column):
             lists = table.labels(column)
             masks = np.where(lists.mask(bool)[:, None], allowed_masks(lists, self.labels), masks)
-            table.require(column, ~masks.any(1), "allows none of the actions that were logged")
+            table.require(column, masks.sum(1) == 0, "allows none of the actions that were logged")
         elif not sure.all():
             _warn(f"{table.name} has no column {column!r}, so an action may not be allowed")
         return masks

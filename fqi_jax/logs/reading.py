@@ -32,7 +32,8 @@ def read_log(
     `date_format` go here too.
     """
     given = {name: value for name, value in roles.items() if value is not None}
-    named = Roles(**{"action": "", "cost": None if "reward" in given else ""} | given)
+    blanks: dict[str, Any] = {"action": "", "cost": None if "reward" in given else ""}
+    named = Roles(**blanks | given)
     table = open_table(source, Wanted(named.columns), encoding=encoding, decimal=decimal)
     return read_as(table, Roles(**table.roles | given), {})
 

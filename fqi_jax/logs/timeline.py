@@ -87,6 +87,13 @@ def _time_order(table: Table, roles: Roles, episode: np.ndarray, acted: np.ndarr
         where = table.position(order[1:][gaps > 1][0])
         text = f"column {column!r} skips a step before {where}; the rows are joined as they are"
         warnings.warn(text, FitWarning, stacklevel=2)
+    firsts = np.append(step[order[:1]], step[order[1:]][np.diff(episode[order]) > 0])
+    late = firsts > np.fmin.reduce(step)
+    if late.any() and np.ptp(step[acted]) + 1 == roles.horizon:
+        text = f"starts late in {late.sum():,} episodes, yet `horizon` counts from their first rows"
+        cells.warn(
+            column, f"{text}: if they have fewer steps left, put {column!r} in the state instead"
+        )
     return order
 
 

@@ -63,7 +63,9 @@ def study(
     if discount is None:
         discount = fitted[0].summary["discount"] if fitted else 0.99
     Checks().number("discount", discount, 0, 1)
-    log = log.with_horizon(horizon or next((x.roles.horizon for x in fitted), None))
+    log = log.with_horizon(
+        horizon or max((x.roles.horizon or 0 for x in fitted), default=0) or None
+    )
     if seen := any(overlaps(log, x.fingerprint) for x in fitted):
         _warn(
             "THIS IS THE TRAINING LOG, or overlaps it. The estimate is optimistic and its interval "

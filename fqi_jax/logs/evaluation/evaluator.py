@@ -56,11 +56,9 @@ class Evaluator:
         self.obs = (StateNumbers.of if self.is_table else Standardiser.robust)(log)(log.states)[0]
         self.logger = Logger.of(log, self.obs)
         self.tilt, self.discounts = self.logger.tilt(), log.discounts(discount)
-        self.masks = None if log.allowed is None else log.masks()[0]
         self.first, weight = np.flatnonzero(log.opens), log.row_weight
         self.share = weight[self.first] / weight[self.first].sum()
-        # Whole weights count rows. Others only say how much one observation matters.
-        self.copies = weight.clip(min=1) if (weight % 1 == 0).all() else np.ones(len(weight))
+        self.copies = log.copies
         self.episodes = float(self.copies[self.first].sum())
         self.start = np.bincount(log.now[self.first], self.share, log.size)
 
@@ -103,11 +101,9 @@ class Evaluator:
         """`plan` without the chances of what the logger never does in such a state."""
         group = self.logger.group
         tried = (plan.action >= 0) & (self.logger.chances[group[:, None], plan.action] > 0)
-        if self.masks is not None:
-            tried &= np.take_along_axis(self.masks, plan.action, 1)
         kept = Plan(plan.action.clip(min=0), plan.chance * tried)
         if self.is_table and not self.log.terminal.all():
-            return kept._replace(chance=kept.chance * ~self._thin_loops(kept)[group, None])
+            return kept._replace(chance=kept.chance * ~self._thin_loops(kept)[self.obs, None])
         return kept
 
     def _thin_loops(self, plan: Plan) -> np.ndarray:
@@ -115,7 +111,7 @@ class Evaluator:
 
         Taken at their word, such rows would trap the policy for ever.
         """
-        log, size = self.log, len(self.logger.chances)
+        log, size = self.log, int(self.obs.max()) + 1
         weight = log.row_weight * (plan.chance_of_logged(log) > 0)
         state = self.obs[log.now][weight > 0]
         ahead = np.where(log.terminal, size, self.obs[log.then])[weight > 0]

@@ -29,7 +29,9 @@ def as_model(policy: TablePolicy) -> onnx.ModelProto:
     usable = costs.Less(np.inf)
     familiar = graph.node("Identity", np.asarray(policy.policy.logged)[None])
     if roles.allowed is not None:
-        allowed = graph.input(roles.allowed, bool, actions)
+        allowed = graph.input(
+            roles.allowed + "_mask" * (roles.allowed in roles.inputs), bool, actions
+        )
         usable, familiar = usable.And(allowed), allowed.Where(familiar, -1.0)
     any_usable = usable.to(np.float32).ReduceMax([1]).Greater(0.0)
     best = any_usable.Where(usable.Where(ranks, np.inf), familiar.Neg()).ArgMin(axis=1, keepdims=0)
@@ -51,7 +53,8 @@ def _codes(column: Value, levels: list) -> Value:
 
 def _state_numbers(encoder: StateNumbers, columns: list[Value]) -> Value:
     """Numbered one column at a time, so that no key overflows. -1, for unknown, is the last row."""
-    states, number, numbers = np.asarray(encoder.states, np.int64), None, 0
+    states, number = np.asarray(encoder.states, np.int64), None
+    numbers = np.zeros(len(states), np.int64)
     for column, levels, codes in zip(columns, encoder.levels, states.T, strict=True):
         key, base = _codes(column, levels) + 1, len(levels) + 1
         keys, numbers = np.unique(numbers * base + codes + 1, return_inverse=True)

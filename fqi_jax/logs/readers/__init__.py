@@ -1,6 +1,8 @@
 """Tables from files, data frames and Minari data sets. They know nothing of decisions."""
 
 import os
+import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,10 +13,12 @@ from fqi_jax.logs.readers.labels import Labels
 from fqi_jax.logs.readers.memory import in_memory
 from fqi_jax.logs.readers.minari import is_minari, open_minari
 from fqi_jax.logs.readers.table import Stacked, Table, check_size
+from fqi_jax.status import FitWarning
 
 __all__ = ["Labels", "Table", "Wanted", "open_table"]
 
 MAX_FILES = 10_000
+_PERHAPS_A_LOG = re.compile(r"(?i)(?!readme|licen).*\.(txt|tab|dat)(\.\w+)?")
 
 
 def open_table(
@@ -55,4 +59,6 @@ def _files(path: Path) -> list[Path]:
     found = [x for x in inside if x.is_file() and kind_of(x) in KNOWN]
     if not found:
         raise ValueError(f"{path} is a folder with no table in it: none ends in {', '.join(KNOWN)}")
+    for other in filter(lambda x: _PERHAPS_A_LOG.fullmatch(x.name), inside):
+        warnings.warn(f"{other} is left out: name it, if it is a log", FitWarning, stacklevel=4)
     return found

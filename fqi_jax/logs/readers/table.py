@@ -140,6 +140,10 @@ class Stacked(Table):
         self.columns, self.roles = parts[0].columns, parts[0].roles
         self.empty_rows = sum(part.empty_rows for part in parts)
 
+    @functools.cached_property
+    def arrays(self) -> list[np.ndarray]:  # type: ignore[override]
+        return list(map(self.cells, self.columns))
+
     def __len__(self) -> int:
         return sum(map(len, self.parts))
 
@@ -156,7 +160,7 @@ class Stacked(Table):
         return np.concatenate(columns if alike else list(map(_texts, columns)))
 
     def fields(self, name: str) -> list[str]:
-        return self.parts[0].fields(name)
+        return list(dict.fromkeys(field for part in self.parts for field in part.fields(name)))
 
     def numbers(self, name: str) -> np.ndarray:
         return np.concatenate([part.numbers(name) for part in self.parts])

@@ -28,8 +28,8 @@ def write_report(path: PathLike, policy: Any, log: Any, **options: Any) -> Estim
     found = study(policy, log, **options)
     log, advice = found.log, found.plan.likeliest
     tree = grow(log, advice[log.now], depth=3)
-    imitation = sum(leaf.label * leaf.states for _, leaf in tree.leaves())
-    simple = _tree_value(found, np.asarray(imitation))
+    imitation = np.sum([leaf.label * leaf.states for _, leaf in tree.leaves()], 0)
+    simple = _tree_value(found, imitation)
     weight = log.row_weight / log.row_weight.sum()
 
     def branch(node: Node) -> dict[str, Any]:
