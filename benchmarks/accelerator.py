@@ -43,7 +43,7 @@ class Sizes(NamedTuple):
 
 
 class Case(NamedTuple):
-    fit: Callable[[jax.Array, Any], fj.Result]
+    fit: Callable[[jax.Array, Any], fj.Result | fj.Recorded]
     data: Data
     values: Callable[[fj.Policy, Any], jax.Array]  # what the two devices must agree on
     tolerance: float  # of their mean difference, as a share of the values' spread

@@ -56,12 +56,11 @@ class StateNumbers:
         for column in range(len(self.levels)) if len(self.levels) > 1 else ():
             blurred = np.where(np.arange(len(self.levels)) == column, -1, states)
             distinct, group = np.unique(blurred, axis=0, return_inverse=True)
-            sums = np.zeros((2, len(distinct), q.shape[1]))
-            np.add.at(
-                sums, (slice(None), group), np.stack([weight * np.where(tried, q, 0), weight])
-            )
+            sums, total = np.zeros((2, len(distinct), q.shape[1]))
+            np.add.at(sums, group, weight * np.where(tried, q, 0))
+            np.add.at(total, group, weight)
             every.append(distinct)
-            values.append(np.divide(*sums, out=np.full_like(sums[0], np.inf), where=sums[1] > 0))
+            values.append(np.divide(sums, total, out=np.full_like(sums, np.inf), where=total > 0))
         return StateNumbers(self.levels, np.concatenate(every)), np.concatenate(values)
 
 
@@ -141,7 +140,7 @@ class Standardiser:
                     obs[:, at] = np.nan_to_num((column - rule[0]) / rule[1]).clip(-1e6, 1e6)
                 known, at = known & (~np.isnan(column) | (index in self.gaps)), at + 1
         for place, index in enumerate(self.gaps, at):
-            obs[:, place] = np.isnan(columns[index])
+            obs[:, place] = np.isnan(np.asarray(columns[index]))
         return obs, known
 
 
