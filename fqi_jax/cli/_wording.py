@@ -15,10 +15,11 @@ def summary_lines(summary: dict[str, Any]) -> list[str]:
             "{iterations:,} iterations."
         )
     if "states" in summary:
-        lines.append(
-            "{states:,} states. In {rows_into_unseen_states:,} rows, the next state never "
-            "occurs as a state, and counts as the worst that the log allows."
+        dead_ends = (
+            " In {rows_into_unseen_states:,} rows, the next state never occurs as a state, and "
+            "counts as the worst that the log allows."
         )
+        lines.append("{states:,} states." + dead_ends * bool(summary["rows_into_unseen_states"]))
     if summary.get("categorical"):
         lines.append("Columns read as categories: {categorical}.")
     if "departures" in summary:

@@ -88,7 +88,7 @@ def obstacle(found: Appraisal, episodes: float) -> str | None:
     if found.astray > MAX_ASTRAY:
         return f"it lacks the policy's action in {found.astray:.0%} of the policy's decisions"
     if not np.round(found.effective_rows) >= max(MIN_ROWS, MIN_PATHS * found.decisions):
-        return f"the estimate rests on only {found.effective_rows:,.0f} effective rows"
+        return f"the estimate rests on too few effective rows ({found.effective_rows:,.0f})"
     gap = found.second - found.value._replace(draws=None)
     if abs(gap.value) > max(
         DISAGREE * gap.variance**0.5, found.value.variance**0.5, _rounding(found.value)
@@ -107,6 +107,8 @@ class Reading:
         self.bounds = _bounds(log)
 
     def value(self, figure: Figure) -> dict[str, float]:
+        # An estimate past a bound moves to it with its whole width, or it would look certain.
+        figure = figure._replace(value=float(np.clip(figure.value, *self.bounds)))
         costs = np.clip(
             [figure.value, *figure.interval(self.episodes, self.inflation)], *self.bounds
         )
