@@ -2,7 +2,7 @@
 
 Each run is kept under results/tables/METHOD/, so the command resumes, and copies of it under
 `taskset` share the work. After changing a method, delete its folder. The flags narrow the runs;
-the table of results and the figure show each part, size and method once all its runs are there.
+the table of results and the figure show each part and size once all its runs are there.
 """
 
 import argparse
@@ -60,9 +60,8 @@ def work(folder: Path, runs: list[Run], data: Path | None) -> int:
 
 
 def _whole_blocks(folder: Path, runs: list[Run]) -> list[report.Row]:
-    """The results of each part, size and method that has all its runs, if the first one does."""
-    keys = [(run.part, run.rows, run.method) for run in runs]
-    blocks = [list(itertools.compress(runs, map(key.__eq__, keys))) for key in dict.fromkeys(keys)]
+    """The results of each part and size that has all its runs, if the first one does."""
+    blocks = [list(own) for _, own in itertools.groupby(runs, lambda run: (run.part, run.rows))]
     found = [store.read(folder, block) for block in blocks]
     whole = [rows if len(rows) == len(own) else [] for rows, own in zip(found, blocks, strict=True)]
     return [row for rows in whole for row in rows] if whole[0] else []

@@ -34,8 +34,6 @@ def _panel(axis: Any, rows: list[Row]) -> None:
     for line, (name, own) in enumerate(problems.items()):
         for i, method in enumerate((OURS, PEER)):
             values, height = by_seed(own, method, "value"), line + 0.3 * (i - 0.5)
-            if not values:
-                continue
             colour, size = plots.COLOURS[i], 8 if name == MEAN else 6
             axis.plot(list(values.values()), [height] * len(values), ".", color=colour, alpha=0.3)
             mean = summary(values)["mean"]
