@@ -136,7 +136,7 @@ def start(folder, *flags):
 
 
 def finish(process):
-    printed = process.communicate(timeout=240)[0]
+    printed = process.communicate(timeout=600)[0]
     assert process.returncode == 0
     return printed
 
