@@ -13,11 +13,6 @@ from fqi_jax._pytree import pytree, static
 
 T = TypeVar("T")
 
-TILE = 2**16
-"""Numbers that stay in a core's L2 cache from pass to pass, beside what the passes write."""
-
-LEAST_ROWS = 2048
-
 Params: TypeAlias = Any
 """A model's fitted arrays, in any nest that JAX can flatten."""
 
@@ -36,7 +31,7 @@ def running_on(devices: Sequence[jax.Device] | None) -> contextlib.AbstractConte
 
 def chunk_rows(row_size: int) -> int:
     """Rows to process at once: what a CPU's cache holds, or enough to fill an accelerator."""
-    return max(LEAST_ROWS, (TILE if on_cpu() else 2**26) // row_size)
+    return max(2048, (2**18 if on_cpu() else 2**26) // row_size)
 
 
 def least(x: jax.Array) -> jax.Array:

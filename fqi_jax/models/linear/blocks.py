@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from fqi_jax._backend import TILE, chunk_rows, on_cpu, unfused
+from fqi_jax._backend import chunk_rows, on_cpu, unfused
 
 WORD = 32
 
@@ -39,8 +39,7 @@ def group_by_action(
     size = size or 2 ** min(10, max(3, round(math.log2(8 * rows / num_actions) / 2)))
     needed = (rows + spare + num_actions * (size - 1)) // size
     chunks = max(1, needed * size // chunk_rows(row_size))
-    # Each chunk costs a copy. Wide ones overflow L2 anyway, so a few are better left whole.
-    if on_cpu() and chunks <= 16 and chunk_rows(row_size) * row_size > TILE:
+    if on_cpu() and chunks <= 16:  # these fit the last-level cache, and each chunk costs a copy
         chunks = 1
     shape = (chunks, -(-needed // chunks), size)
 
