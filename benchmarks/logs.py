@@ -33,7 +33,8 @@ def _write_wide(rows: int, log: Path) -> None:
         f"SELECT range // 50 AS episode, floor(5 * random())::INT AS a, {noise} FROM range({rows})"
     )
     costs = f"SELECT *, round(abs(x0 - a / 4) + x1 + random(), 4) AS cost FROM ({steps})"
-    duckdb.execute("SELECT setseed(0)").execute(f"COPY ({costs}) TO ?", [str(log)])
+    database = duckdb.execute("SET enable_progress_bar = false; SELECT setseed(0)")
+    database.execute(f"COPY ({costs}) TO ?", [str(log)])
 
 
 def _wide(rows: int, log: Path) -> Report:

@@ -85,9 +85,11 @@ def fit_log(
 
     def fit(cost: np.ndarray) -> Result:
         data, rate = transitions(dataclasses.replace(log, cost=cost), obs, discount, masks)
+        if padded or name in ("adaptive", "tabular"):
+            data = data.padded()
         return run(
-            data.padded() if padded or name in ("adaptive", "tabular") else data, loss, seed=seed,
-            model=function_class, discount=rate, ridge=ridge, iterations=iterations,
+            data, loss, seed=seed, model=function_class, discount=rate, ridge=ridge,
+            iterations=iterations,
         )  # fmt: skip
 
     result = fit(log.cost)

@@ -236,7 +236,7 @@ class Tuner:
             outputs = map_chunks(lambda x: params.basis(x) @ params.weights.T, z, CHUNK)
             return params.scale.values(outputs)
 
-        here, ahead = jax.lax.map(values, jnp.stack([self.here, self.ahead]))
+        here, ahead = values(self.here), values(self.ahead)
         target = backup(ahead).clip(*self.settings.loss.value_range)
         return progress._replace(value=(here * self.chosen).sum(1), target=target)
 
