@@ -1,3 +1,5 @@
+import inspect
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ from scipy.special import expit
 import fqi_jax as fj
 from benchmarks import baselines
 from fqi_jax.algorithms.fqi import _compiled
+from fqi_jax.solvers import Objective
 from tests.problems import UNIT_SQUARE, noisy_arrays, noisy_episodes
 
 PROBES = np.random.default_rng(1).random((50, 2))
@@ -183,3 +186,22 @@ def test_observations_and_steps_broadcast(key):
     every_step = result.policy.q(PROBES, np.arange(4)[:, None])
     np.testing.assert_allclose(every_step, values(result), atol=1e-4)
     assert result.policy.q(PROBES[:0], 0).shape == (0, 3)
+
+
+def test_a_gradient_on_the_edge_of_the_tolerance_ends_the_solve():
+    """The test of convergence is compiled twice, and the copies can round differently."""
+    rounds = []
+
+    @fj.pytree
+    class RoundsBothWays(fj.LBFGS):
+        def _converged(self, objective, value, grad):
+            return jnp.bool_(inspect.stack()[1].function == "unfinished")
+
+    def bowl(x):
+        rounds.append(x)
+        assert len(rounds) < 5, "the solver goes round without a step"
+        return (x**2).sum(), 2 * x
+
+    with jax.disable_jit():
+        *_, info = RoundsBothWays().minimise(Objective(bowl), jnp.ones(2))
+    assert (info.status, info.evaluations) == (0, 1)

@@ -178,7 +178,10 @@ class QuasiNewton(abc.ABC):
         point, _ = jax.lax.while_loop(unfinished, iterate, (point, optimiser.init(point.position)))
         moved = tree_add(start.position, as_change(point.position))
         params = tree_where(finite, moved, start.position)
-        converged = self._converged(objective, point.value, point.grad)
+        # On the tolerance's edge, this test can round the other way than the loop's own did. The
+        # loop's must stand, or the rounds would repeat for ever without a step.
+        left_early = ~point.stalled & (point.iterations < limit)
+        converged = left_early | self._converged(objective, point.value, point.grad)
         return point._replace(position=params, grad=None), converged
 
 
