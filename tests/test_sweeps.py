@@ -217,3 +217,11 @@ def test_tuning_warns_at_the_end_of_its_grid_and_passes_over_failures():
     assert set(column(tuned(measure=fails_at_five), "knob")) == {4}
     with pytest.raises(ValueError, match="no 'y' to tune on"):
         tuned(column="y")
+
+
+def test_one_seed_takes_data_that_hold_python_numbers():
+    def measure(key, data, loss):
+        return {"cost": data["scale"] * data["flag"]}
+
+    rows = fj.sweep(lambda key: {"scale": 2.5, "flag": True}, measure, seeds=1, losses=["log"])
+    assert [row["cost"] for row in rows] == [2.5]

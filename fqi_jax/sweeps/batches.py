@@ -60,7 +60,8 @@ class Stage:
             return self.one(fixed | numbers, *lane)
 
         if len(lanes[0]) == 1:  # a loop of one would copy the data
-            return jax.tree.map(lambda x: x[None], one(jax.tree.map(lambda x: x[0], lanes)))
+            result = one(jax.tree.map(lambda x: x[0], lanes))
+            return jax.tree.map(lambda x: jax.numpy.asarray(x)[None], result)
         return jax.lax.map(one, lanes) if on_cpu() else jax.vmap(one)(lanes)
 
 
