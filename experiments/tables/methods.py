@@ -1,7 +1,7 @@
 """The two ways from a log to a policy. Neither is tuned."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,9 @@ OURS, PEER = "fqi-jax", "lightgbm"
 ROLES = {name: name for name in ("episode", "step", "action", "reward")} | {"terminal": "done"}
 
 
-def fit_ours(case: Case, seed: int) -> Advice:
+def fit_ours(case: Case, seed: int, loss: Any = "log") -> Advice:
     log = read_log(case.log, state=case.columns, **ROLES)
-    return as_advice(fit_log(log, discount=case.discount, seed=seed), case.actions)
+    return as_advice(fit_log(log, loss, discount=case.discount, seed=seed), case.actions)
 
 
 def as_advice(policy: TablePolicy, actions: Sequence[Any]) -> Advice:
@@ -35,4 +35,4 @@ def fit_peer(case: Case, seed: int) -> Advice:
     return peer.fit(case.log, case.columns, case.actions, case.discount, case.ids)
 
 
-METHODS = {OURS: fit_ours, PEER: fit_peer}
+METHODS: dict[str, Callable[[Case, int], Advice]] = {OURS: fit_ours, PEER: fit_peer}
