@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: run test check versions
 
 run: .venv/installed
-	$(BIN)/fqi-jax mountain-car
+	$(BIN)/fqi-jax mountain-car --episodes 100,300,1000,3000
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal

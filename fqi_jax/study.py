@@ -69,7 +69,7 @@ def cost_figure(rows: Sequence[Row]) -> Figure:
     summaries = summarise(rows, "cost")
     title = f"Mountain Car: mean cost over {summaries[0]['seeds']} data sets, with 95% intervals"
     style = {"xlabel": "trajectories", "ylabel": "cost of the greedy policy", "ylim": (-0.03, 1.03)}
-    return plots.curves(summaries, "episodes", ["successes"], title, **style)
+    return plots.curves(summaries, "episodes", ["successes"], title, xscale="log", **style)
 
 
 def value_figure(episodes: int, successes: int, losses: Sequence[str]) -> Figure:
