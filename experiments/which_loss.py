@@ -1,4 +1,4 @@
-"""One figure of where the losses differ, from the published runs of three experiments."""
+"""One figure of where the losses differ, from the published runs of four experiments."""
 
 from typing import Any
 
@@ -54,9 +54,22 @@ def mountain_car(axis: Any) -> None:
     axis.set(xlabel="trajectories, one of them a success", ylabel="cost, squared minus log")
 
 
+def pendulum(axis: Any) -> None:
+    rows = [row for row in published("pendulum") if (row["penalty"], row["top"]) == ("tuned", 1)]
+    differences = [
+        row | {"features": f"{(row['order'] + 1) ** 2} features"}
+        for row in fj.paired_difference(rows, "fell", "squared", "log")
+    ]
+    plots.bands(axis, differences, "episodes", "features")
+    axis.axhline(0, color="black", linewidth=0.8)
+    axis.set(title="Pendulum, tuned: 90 data sets", ylabel="falls, squared minus log")
+    axis.legend(frameon=False)
+
+
 def main() -> None:
-    figure, axes = plots.panels(3)
-    for draw, axis in zip((rare_failures, tables, mountain_car), axes, strict=True):
+    figure, axes = plots.panels(4, 2)
+    figure.set_figwidth(9)
+    for draw, axis in zip((rare_failures, tables, mountain_car, pendulum), axes, strict=True):
         draw(axis)
         axis.title.set_fontsize(10)
     figure.suptitle("Log-loss wins above the line, or right of it. Intervals are paired, at 95%.")
