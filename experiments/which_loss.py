@@ -40,7 +40,7 @@ def tables(axis: Any) -> None:
         axis.plot([row["low"], row["high"]], [row["problem"]] * 2, color=colour)
         axis.plot(row["mean"], row["problem"], "o", color=colour, markersize=4)
     axis.axvline(0, color="black", linewidth=0.8)
-    axis.set(title=f"Ordinary tables: 8 logs of {TABLE_ROWS:,} rows")
+    axis.set(title=f"Logs of decisions: 8 each, of {TABLE_ROWS:,} rows")
     axis.set(xlabel="score, log minus squared")
     axis.invert_yaxis()
 
