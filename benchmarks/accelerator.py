@@ -52,7 +52,7 @@ class Case(NamedTuple):
 
 @fj.pytree
 class Car(fj.Task):
-    """`fj.MountainCar` without gymnax, which a lent machine may lack."""
+    """`fj.MountainCar` without gymnax, which an accelerator's host may lack."""
 
     goal: float = 0.5
 
