@@ -1,104 +1,150 @@
 """The counterparts of the paper's Figures 2 and 3, on MinAtar and at reduced scale."""
 
 import argparse
-import functools
+import itertools
+from collections.abc import Callable, Sequence
+from statistics import fmean
 from typing import Any
 
-import jax
+from tqdm import tqdm
 
 import fqi_jax as fj
 from experiments._common import publish, show, workspace
+from experiments._minatar_runs import ARMS, REFERENCES, Protocol, Replay, Row
 from fqi_jax import plots
+from fqi_jax.sweeps.tuning import FIRST_SEED
 
-GAMES = ["asterix", "seaquest"]
-LOSSES = ["log", "squared", "c51", "hl_gauss", "squared_unclipped"]
-FIGURES = {"minatar": LOSSES[:4], "minatar_clipping": ["log", "squared", "squared_unclipped"]}
-SEEDS, STEPS, EPOCHS, UPDATES, EPISODES = 5, 1_000_000, 10, 15_000, 64
-SHARED: dict[str, Any] = {"solver": fj.Adam(2.5e-4, 3.125e-4), "target_period": 250}
-
-
-def score(key: jax.Array, game: str, policy: Any) -> jax.Array:
-    return -fj.evaluate(key, fj.minatar(game), policy, EPISODES, epsilon=0.001).cost
-
-
-def make_data(game: str, key: jax.Array) -> Any:
-    play_key, score_key = jax.random.split(key)
-    data, policy = fj.collect_replay(play_key, fj.minatar(game), STEPS, envs=125, **SHARED)
-    return data, {
-        "random": score(score_key, game, None),
-        "collector": score(score_key, game, policy),
-        "replay": -data.cost.sum() / data.terminal.sum(),
-    }
+PROTOCOL, SEEDS = Protocol(), 5
+RATES = [1.5e-5, 4e-5, 1e-4, 2.5e-4, 6e-4, 1.5e-3, 4e-3, 1e-2]
+WINDOWS = {"tuned": range(6, 11), "late": range(21, 26)}
+"""The epochs whose mean return chooses the rates, and those that show what training on does."""
+SHORT, LONG = (window[-1] for window in WINDOWS.values())
+BORROWED_RATE = {"squared, unclipped": "squared"}  # so that the two differ in clipping alone
+EPOCHS = {
+    "asterix": dict.fromkeys(ARMS, LONG) | {"c51": SHORT, "cloning": SHORT},
+    "seaquest": {arm: SHORT for arm in ARMS if arm not in BORROWED_RATE},
+}
 
 
-def measure(game: str, key: jax.Array, made: Any, loss: fj.Loss) -> dict[str, Any]:
-    (data, references), (learner_key, score_key) = made, jax.random.split(key)
-
-    def epoch(learner: fj.Learner, key: jax.Array) -> tuple[fj.Learner, jax.Array]:
-        learner, _ = learner.train(data, UPDATES)
-        return learner, score(key, game, learner.policy)
-
-    learner = fj.dqn_start(learner_key, data, loss, value_range=(-10, 0), **SHARED)
-    learner, scores = jax.lax.scan(epoch, learner, jax.random.split(score_key, EPOCHS))
-    curve = {f"epoch_{number + 1:02}": scores[number] for number in range(EPOCHS)}
-    return curve | references | {"status": learner.status}
+def search(score: Callable[[float], float]) -> dict[float, float]:
+    """The scores of the middle four `RATES`, and of more until the best lies between two others."""
+    scores = {rate: score(rate) for rate in RATES[2:-2]}
+    while True:
+        best = RATES.index(max(scores, key=scores.__getitem__))
+        untried = [rate for rate in RATES[max(0, best - 1) : best + 2] if rate not in scores]
+        if not untried:
+            return scores
+        scores[untried[0]] = score(untried[0])
 
 
-def run(game: str) -> list[dict[str, Any]]:
-    rows = fj.sweep(
-        functools.partial(make_data, game), functools.partial(measure, game), seeds=SEEDS,
-        losses=LOSSES, folder=workspace(f"minatar_{game}"), progress=True,
-        about=[game, STEPS, EPOCHS, UPDATES, EPISODES],
-    )  # fmt: skip
-    return [{"game": game} | row for row in rows]
+def trials(game: str) -> list[Row]:
+    """Each arm's search for its rate, on a replay that is not reported."""
+    replay = Replay(workspace("minatar"), game, FIRST_SEED, PROTOCOL)
+
+    def tried(arm: str) -> list[Row]:
+        scores = search(lambda rate: means(replay.curve(arm, rate, SHORT), "tuned")[0]["return"])
+        return [{"game": game, "loss": arm, "rate": x, "return": scores[x]} for x in sorted(scores)]
+
+    arms = [arm for arm in EPOCHS[game] if arm not in BORROWED_RATE]
+    return [row for arm in tqdm(arms, f"{game}, tuning") for row in tried(arm)]
 
 
-def best_epochs(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Each run's return at the epoch where its game and loss have their highest mean."""
-    picked = []
-    for own in fj.groups(rows, ["game", "loss"]).values():
-        columns = [name for name in own[0] if name.startswith("epoch_")]
-        best = max(columns, key=lambda name: sum(row[name] for row in own))
-        picked += [row | {"best": best, "return": row[best]} for row in own]
-    return picked
+def runs(game: str, tried: list[Row], seeds: Sequence[int]) -> list[Row]:
+    """Every arm at the rate that did best in `tried`."""
+    rows, by_arm = [], fj.groups(tried, ["loss"])
+    for seed in seeds:
+        replay = Replay(workspace("minatar"), game, seed, PROTOCOL)
+        references = replay.references()
+        for arm, epochs in tqdm(EPOCHS[game].items(), f"{game}, seed {seed}"):
+            best = max(by_arm[BORROWED_RATE.get(arm, arm),], key=lambda row: row["return"])
+            rows += [row | references for row in replay.curve(arm, best["rate"], epochs)]
+    return rows
 
 
-def figure(rows: list[dict[str, Any]], losses: list[str]) -> Any:
-    drawn, axes = plots.panels(len(GAMES))
-    for axis, ((game,), own) in zip(axes, fj.groups(rows, ["game"]).items(), strict=True):
-        points = [
-            row | {"epoch": epoch, "low": row["mean"] - error, "high": row["mean"] + error}
-            for epoch in range(1, EPOCHS + 1)
-            for row in fj.summarise(own, f"epoch_{epoch:02}")
-            if row["loss"] in losses
-            for error in [row["standard_error"]]
-        ]
-        plots.bands(axis, points, "epoch")
-        for name, style in (("collector", "--"), ("replay", "-."), ("random", ":")):
-            level = fj.summarise(own, name)[0]["mean"]
-            axis.axhline(level, color="grey", linestyle=style, linewidth=1, label=name)
-        axis.set(title=game, xlabel=f"epochs of {UPDATES:,} updates", ylabel="return")
+def means(rows: list[Row], window: str) -> list[Row]:
+    """One row for each run that lasted through `window`, with its means over those epochs."""
+    epochs, run = WINDOWS[window], ["game", "loss", "seed"]
+    return [
+        dict(zip(run, values, strict=True))
+        | {name: fmean(row[name] for row in own) for name in ("return", "q", "clipped")}
+        for values, own in fj.groups([row for row in rows if row["epoch"] in epochs], run).items()
+        if len(own) == len(epochs)
+    ]
+
+
+def _curves(axis: Any, rows: list[Row], column: str) -> None:
+    points = [
+        row | {"thousands of updates": row["epoch"] * PROTOCOL.epoch_updates / 1000}
+        | {"low": row["mean"] - row["standard_error"], "high": row["mean"] + row["standard_error"]}
+        for row in fj.summarise(rows, column, ["loss", "epoch"])
+    ]  # fmt: skip
+    plots.bands(axis, points, "thousands of updates")
+    first, *_, last = (epoch * PROTOCOL.epoch_updates / 1000 for epoch in WINDOWS["tuned"])
+    axis.axvspan(first, last, color="grey", alpha=0.12, linewidth=0, label="tuned for")
+
+
+def figure(rows: list[Row], arms: Sequence[str]) -> Any:
+    """For each game that ran all of `arms`, their returns beside the values that they predict."""
+    games = [game for game in EPOCHS if set(arms) <= set(EPOCHS[game])]
+    drawn, axes = plots.panels(2 * len(games), 2)
+    for game, returns, values in zip(games, axes[::2], axes[1::2], strict=True):
+        own = [row for row in rows if row["game"] == game and row["loss"] in arms]
+        _curves(returns, own, "return")
+        _curves(values, [row for row in own if row["loss"] != "cloning"], "q")
+        for name, style in zip(REFERENCES, (":", "-.", "--"), strict=True):
+            level = fmean(row[name] for row in own)
+            returns.axhline(level, color="grey", linestyle=style, linewidth=1, label=name)
+        returns.set(title=f"{game}: return")
+        values.set(title=f"{game}: predicted discounted return")
     drawn.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
-    drawn.suptitle(f"MinAtar, reduced scale: mean of {SEEDS} data sets, with one standard error")
-    drawn.set_figwidth(9.5)
+    drawn.suptitle(f"MinAtar, reduced scale: mean of {SEEDS} replays, with one standard error")
+    drawn.set_figwidth(10.5)
     return drawn
+
+
+def report(tried: list[Row], rows: list[Row]) -> None:
+    for (game, arm), own in fj.groups(tried, ["game", "loss"]).items():
+        print(
+            f"Tuning {game}, {arm}:", ", ".join("{rate:g}: {return:.1f}".format(**x) for x in own)
+        )
+    windows = {window: means(rows, window) for window in WINDOWS}
+    for window, table in windows.items():
+        for column in ("return", "q", "clipped"):
+            show(f"Mean {column}, {window}", fj.summarise(table, column))
+        pairs = [("log", arm) for arm in ARMS if arm != "log"] + list(BORROWED_RATE.items())
+        for pair, own in itertools.product(pairs, fj.groups(table, ["game"]).values()):
+            if set(pair) <= {row["loss"] for row in own}:
+                show(
+                    f"{' minus '.join(pair)}, {window}", fj.paired_difference(own, "return", *pair)
+                )
+    both = [
+        {"arm": row["loss"]} | row | {"loss": window}
+        for window, table in windows.items()
+        for row in table
+        if EPOCHS[row["game"]][row["loss"]] == LONG
+    ]
+    if both:
+        show("Late minus tuned", fj.paired_difference(both, "return", "late", "tuned"))
+    per_replay = [own[0] for own in fj.groups(rows, ["game", "seed"]).values()]
+    for name in REFERENCES:
+        show(f"Return, {name}", fj.summarise(per_replay, name, ["game"]))
+    print("Epochs with a warning:", sum(row["status"] != 0 for row in rows))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=GAMES, help="run one game, and publish nothing yet")
-    only = parser.parse_args().only
-    rows = [row for game in ([only] if only else GAMES) for row in run(game)]
-    if not only:
-        publish("minatar", rows)
-        for name, losses in FIGURES.items():
-            publish(name, figure=figure(rows, losses))
-    last = f"epoch_{EPOCHS:02}"
-    show("Return after the last epoch", fj.summarise(rows, last))
-    show("The same, log minus squared", fj.paired_difference(rows, last))
-    show("At the best epoch", fj.summarise(best_epochs(rows), "return", ["game", "loss", "best"]))
-    for name in ("random", "replay", "collector"):
-        show(name, fj.summarise([row for row in rows if row["loss"] == "log"], name, ["game"]))
+    parser.add_argument("--only", choices=EPOCHS, help="run one game, and publish nothing yet")
+    parser.add_argument("--seeds", type=int, nargs="+", help="likewise, only these replays")
+    options = parser.parse_args()
+    tried, rows = [], []
+    for game in [options.only] if options.only else EPOCHS:
+        tried += (own := trials(game))
+        rows += runs(game, own, options.seeds or range(SEEDS))
+    if not (options.only or options.seeds):
+        publish("minatar_tuning", tried)
+        publish("minatar", rows, figure(rows, [arm for arm in ARMS if arm not in BORROWED_RATE]))
+        publish("minatar_clipping", figure=figure(rows, ["log", "squared", *BORROWED_RATE]))
+    report(tried, rows)
 
 
 if __name__ == "__main__":
