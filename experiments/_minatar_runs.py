@@ -70,8 +70,8 @@ class Replay:
     @functools.cached_property
     def data(self) -> fj.Transitions:
         with np.load(self._file()) as stored:
-            columns = [stored[name] for name in COLUMNS]
-        return fj.Transitions.from_arrays(*columns, num_actions=self.task.num_actions)
+            columns = {name: stored[name] for name in COLUMNS}
+        return fj.Transitions.from_arrays(**columns, num_actions=self.task.num_actions)
 
     def references(self) -> Row:
         """The returns of a random policy, of the logged episodes and of the collector's last."""
@@ -81,6 +81,7 @@ class Replay:
     def curve(self, arm: str, rate: float, epochs: int) -> list[Row]:
         """One row for each epoch. A run that was killed, or was shorter, goes on from its end."""
         path = self.folder / f"{arm.replace(', ', '-')}-{rate:g}.fqi"
+        points: list[Row]
         learner, points = fj.load_checkpoint(path) if path.exists() else (None, [])
         for epoch in range(len(points) + 1, epochs + 1):
             learner = learner or fj.dqn_start(
@@ -114,7 +115,7 @@ class Replay:
                 self.play_key, self.task, protocol.steps, envs=protocol.envs,
                 **protocol.options(protocol.collector_rate),
             )  # fmt: skip
-            stored = {name: getattr(data, name) for name in COLUMNS} | {
+            stored: dict[str, Any] = {name: getattr(data, name) for name in COLUMNS} | {
                 "random": self._score(None),
                 "replay": -data.cost.sum() / data.terminal.sum(),
                 "collector": self._score(collector),
