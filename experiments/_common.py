@@ -3,10 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 import fqi_jax as fj
 from fqi_jax import plots
 
 ROOT = Path(__file__).parent.parent
+TABLES = ROOT / "experiments" / "results"
 
 
 def workspace(name: str) -> Path:
@@ -16,9 +19,13 @@ def workspace(name: str) -> Path:
 
 def publish(name: str, rows: Any = None, figure: Any = None) -> None:
     if rows is not None:
-        fj.write_csv(ROOT / "experiments" / "results" / f"{name}.csv", rows)
+        fj.write_csv(TABLES / f"{name}.csv", rows)
     if figure is not None:
         plots.write(ROOT / "docs" / "figures" / f"{name}.png", figure)
+
+
+def published(name: str) -> list[dict[str, Any]]:
+    return pd.read_csv(TABLES / f"{name}.csv").to_dict("records")
 
 
 def show(title: str, summaries: list[dict[str, Any]]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 import fqi_jax as fj
-from experiments._common import publish, show, workspace
+from experiments._common import publish, published, show, workspace
 from experiments._minatar_runs import ARMS, REFERENCES, Protocol, Replay, Row
 from fqi_jax import plots
 from fqi_jax.sweeps.tuning import FIRST_SEED
@@ -47,6 +47,10 @@ def trials(game: str) -> list[Row]:
 
     arms = [arm for arm in EPOCHS[game] if arm not in BORROWED_RATE]
     return [row for arm in tqdm(arms, f"{game}, tuning") for row in tried(arm)]
+
+
+def published_trials(game: str) -> list[Row]:
+    return [row for row in published("minatar_tuning") if row["game"] == game]
 
 
 def runs(game: str, tried: list[Row], seeds: Sequence[int]) -> list[Row]:
@@ -135,10 +139,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=EPOCHS, help="run one game, and publish nothing yet")
     parser.add_argument("--seeds", type=int, nargs="+", help="likewise, only these replays")
+    parser.add_argument("--retune", action="store_true", help="search for the rates again")
     options = parser.parse_args()
     tried, rows = [], []
     for game in [options.only] if options.only else EPOCHS:
-        tried += (own := trials(game))
+        tried += (own := trials(game) if options.retune else published_trials(game))
         rows += runs(game, own, options.seeds or range(SEEDS))
     if not (options.only or options.seeds):
         publish("minatar_tuning", tried)

@@ -2,19 +2,13 @@
 
 from typing import Any
 
-import pandas as pd
-
 import fqi_jax as fj
 from experiments import small_cost, table_losses
-from experiments._common import ROOT, publish
+from experiments._common import publish, published
 from experiments._contest import Row
 from fqi_jax import plots
 
 MDP_ROWS, TABLE_ROWS = 16_000, 20_000
-
-
-def published(name: str) -> list[Row]:
-    return pd.read_csv(ROOT / "experiments" / "results" / f"{name}.csv").to_dict("records")
 
 
 def rare_failures(axis: Any) -> None:

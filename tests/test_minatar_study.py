@@ -22,6 +22,15 @@ def test_the_search_widens_until_it_brackets_the_best_rate_or_runs_out(peak, tri
     assert sorted(minatar.search(lambda rate: -abs(math.log(rate / peak)))) == tried
 
 
+@pytest.mark.parametrize("game", minatar.EPOCHS)
+def test_every_published_rate_came_from_the_same_search(game):
+    by_arm = fj.groups(minatar.published_trials(game), ["loss"])
+    assert {arm for (arm,) in by_arm} == set(ARMS) - set(minatar.BORROWED_RATE)
+    for own in by_arm.values():
+        scores = {row["rate"]: row["return"] for row in own}
+        assert minatar.search(scores.__getitem__) == scores
+
+
 def test_a_window_averages_its_own_epochs_and_skips_runs_that_ended_inside_it():
     rows = [
         {"game": "g", "loss": loss, "seed": 0, "epoch": n, "return": n, "q": 2 * n, "clipped": 0}
