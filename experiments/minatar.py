@@ -21,8 +21,9 @@ WINDOWS = {"tuned": range(6, 11), "late": range(21, 26)}
 SHORT, LONG = (window[-1] for window in WINDOWS.values())
 BORROWED_RATE = {"squared, unclipped": "squared"}  # so that the two differ in clipping alone
 EPOCHS = {
-    "asterix": dict.fromkeys(ARMS, LONG) | {"c51": SHORT, "cloning": SHORT},
-    "seaquest": {arm: SHORT for arm in ARMS if arm not in BORROWED_RATE},
+    "asterix": dict.fromkeys(ARMS, LONG) | {"cloning": SHORT},
+    "seaquest": {arm: LONG for arm in ARMS if arm not in BORROWED_RATE}
+    | {"c51": SHORT, "cloning": SHORT},
 }
 
 
@@ -93,8 +94,9 @@ def figure(rows: list[Row], arms: Sequence[str]) -> Any:
     drawn, axes = plots.panels(2 * len(games), 2)
     for game, returns, values in zip(games, axes[::2], axes[1::2], strict=True):
         own = [row for row in rows if row["game"] == game and row["loss"] in arms]
-        _curves(returns, own, "return")
-        _curves(values, [row for row in own if row["loss"] != "cloning"], "q")
+        cloned, valued = ([r for r in own if (r["loss"] == "cloning") == x] for x in (True, False))
+        _curves(returns, valued + cloned, "return")  # last, so that both panels share colours
+        _curves(values, valued, "q")
         for name, style in zip(REFERENCES, (":", "-.", "--"), strict=True):
             level = fmean(row[name] for row in own)
             returns.axhline(level, color="grey", linestyle=style, linewidth=1, label=name)
