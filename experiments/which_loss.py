@@ -5,7 +5,6 @@ from typing import Any
 import fqi_jax as fj
 from experiments import small_cost, table_losses
 from experiments._common import publish, published
-from experiments._contest import Row
 from fqi_jax import plots
 
 MDP_ROWS, TABLE_ROWS = 16_000, 20_000
