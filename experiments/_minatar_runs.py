@@ -81,8 +81,8 @@ class Replay:
     def curve(self, arm: str, rate: float, epochs: int) -> list[Row]:
         """One row for each epoch. A run that was killed, or was shorter, goes on from its end."""
         path = self.folder / f"{arm.replace(', ', '-')}-{rate:g}.fqi"
-        points: list[Row]
-        learner, points = fj.load_checkpoint(path) if path.exists() else (None, [])
+        saved: tuple[Any, list[Row]] = fj.load_checkpoint(path) if path.exists() else (None, [])
+        learner, points = saved
         for epoch in range(len(points) + 1, epochs + 1):
             learner = learner or fj.dqn_start(
                 self.learner_key, self.data, value_range=(-self.protocol.max_return, 0),
