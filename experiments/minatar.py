@@ -20,10 +20,10 @@ WINDOWS = {"tuned": range(6, 11), "late": range(21, 26)}
 """The epochs whose mean return chooses the rates, and those that show what training on does."""
 SHORT, LONG = (window[-1] for window in WINDOWS.values())
 BORROWED_RATE = {"squared, unclipped": "squared"}  # so that the two differ in clipping alone
+ARM_EPOCHS = dict.fromkeys(ARMS, LONG) | {"c51": SHORT, "cloning": SHORT}
 EPOCHS = {
-    "asterix": dict.fromkeys(ARMS, LONG) | {"cloning": SHORT},
-    "seaquest": {arm: LONG for arm in ARMS if arm not in BORROWED_RATE}
-    | {"c51": SHORT, "cloning": SHORT},
+    "asterix": ARM_EPOCHS,
+    "seaquest": {arm: epochs for arm, epochs in ARM_EPOCHS.items() if arm not in BORROWED_RATE},
 }
 
 
