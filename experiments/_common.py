@@ -9,7 +9,6 @@ import fqi_jax as fj
 from fqi_jax import plots
 
 ROOT = Path(__file__).parent.parent
-TABLES = ROOT / "experiments" / "results"
 
 
 def workspace(name: str) -> Path:
@@ -17,15 +16,19 @@ def workspace(name: str) -> Path:
     return ROOT / "results" / name
 
 
+def _table(name: str) -> Path:
+    return ROOT / "experiments" / "results" / f"{name}.csv"
+
+
 def publish(name: str, rows: Any = None, figure: Any = None) -> None:
     if rows is not None:
-        fj.write_csv(TABLES / f"{name}.csv", rows)
+        fj.write_csv(_table(name), rows)
     if figure is not None:
         plots.write(ROOT / "docs" / "figures" / f"{name}.png", figure)
 
 
 def published(name: str) -> list[dict[str, Any]]:
-    return pd.read_csv(TABLES / f"{name}.csv").to_dict("records")
+    return pd.read_csv(_table(name)).to_dict("records")
 
 
 def show(title: str, summaries: list[dict[str, Any]]) -> None:
