@@ -74,7 +74,7 @@ class Replay:
         return fj.Transitions.from_arrays(**columns, num_actions=self.task.num_actions)
 
     def references(self) -> Row:
-        """The returns of a random policy, of the logged episodes and of the collector's last."""
+        """A random policy's return, the replay's reward per death, and the collector's return."""
         with np.load(self._file()) as stored:
             return {name: stored[name].item() for name in REFERENCES}
 

@@ -123,14 +123,13 @@ def report(tried: list[Row], rows: list[Row]) -> None:
                 show(
                     f"{' minus '.join(pair)}, {window}", fj.paired_difference(own, "return", *pair)
                 )
-    both = [
-        {"arm": row["loss"]} | row | {"loss": window}
-        for window, table in windows.items()
-        for row in table
-        if EPOCHS[row["game"]][row["loss"]] == LONG
+    before = {(row["game"], row["loss"], row["seed"]): row["return"] for row in windows["tuned"]}
+    changes = [
+        row | {"return": row["return"] - before[row["game"], row["loss"], row["seed"]]}
+        for row in windows["late"]
     ]
-    if both:
-        show("Late minus tuned", fj.paired_difference(both, "return", "late", "tuned"))
+    show("Late minus tuned", fj.summarise(changes, "return"))
+    show("The same, log minus squared", fj.paired_difference(changes, "return", "log", "squared"))
     per_replay = [own[0] for own in fj.groups(rows, ["game", "seed"]).values()]
     for name in REFERENCES:
         show(f"Return, {name}", fj.summarise(per_replay, name, ["game"]))
