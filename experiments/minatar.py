@@ -117,7 +117,8 @@ def report(tried: list[Row], rows: list[Row]) -> None:
     for window, table in windows.items():
         for column in ("return", "q", "clipped"):
             show(f"Mean {column}, {window}", fj.summarise(table, column))
-        pairs = [("log", arm) for arm in ARMS if arm != "log"] + list(BORROWED_RATE.items())
+        pairs = [("log", arm) for arm in ARMS if arm != "log"]
+        pairs += [("cloning", "c51"), *BORROWED_RATE.items()]
         for pair, own in itertools.product(pairs, fj.groups(table, ["game"]).values()):
             if set(pair) <= {row["loss"] for row in own}:
                 show(
