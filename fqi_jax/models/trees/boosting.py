@@ -1,14 +1,15 @@
 """One regression by Newton boosting (Friedman, Hastie and Tibshirani, 2000), with LightGBM."""
 
-import functools
+import math
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from fqi_jax.data.gathered import taken
 from fqi_jax.losses import ScalarLoss
 from fqi_jax.models.linear.adaptive import kernels
-from fqi_jax.models.tiles import Tiles, tile_rows
+from fqi_jax.models.tiles import tile_rows
 from fqi_jax.models.trees.ensemble import DEPTH, LEAVES
 
 PATIENCE = 15
@@ -81,9 +82,10 @@ class _Objective:
     """In units of one typical row's curvature, so that both losses are shrunk alike."""
 
     def __init__(self, rows: Sample, loss: ScalarLoss) -> None:
-        self.tiles, self.weight = Tiles.in_order(rows.target, tile_rows(1)), rows.weight
-        self.kernel = functools.partial(kernels.loss_terms, loss)
-        self.target, self.dtype = self.tiles.place(rows.target), rows.target.dtype
+        self.loss, self.weight, self.dtype = jax.device_put(loss), rows.weight, rows.target.dtype
+        # One call for each tree, as tiles would cost more to send than to compute. Few sizes compile.
+        self.size = max(tile_rows(1), 2 ** math.ceil(math.log2(len(rows.target))))
+        self.target = jax.device_put(self._padded(rows.target))
         self.unit = (rows.weight * self._terms(rows.output)[2]).mean(dtype=float) + 1e-30
 
     def __call__(self, output: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -94,9 +96,13 @@ class _Objective:
         return float(self.weight @ self._terms(output)[0].astype(float))
 
     def _terms(self, output: np.ndarray) -> Any:
-        return self.tiles.by_row(
-            self.kernel, self.tiles.lay(output.astype(self.dtype)), self.target
-        )
+        terms = kernels.loss_terms(self.loss, self._padded(output), self.target)
+        return [np.asarray(term)[: len(output)] for term in terms]
+
+    def _padded(self, column: np.ndarray) -> np.ndarray:
+        padded = np.zeros(self.size, self.dtype)
+        padded[: len(column)] = column
+        return padded
 
 
 def _library() -> Any:
