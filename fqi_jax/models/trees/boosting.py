@@ -83,7 +83,7 @@ class _Objective:
 
     def __init__(self, rows: Sample, loss: ScalarLoss) -> None:
         self.loss, self.weight, self.dtype = jax.device_put(loss), rows.weight, rows.target.dtype
-        # One call for each tree, as tiles would cost more to send than to compute. Few sizes compile.
+        # Tiles would cost more to send than to compute. Powers of 2 leave few sizes to compile.
         self.size = max(tile_rows(1), 2 ** math.ceil(math.log2(len(rows.target))))
         self.target = jax.device_put(self._padded(rows.target))
         self.unit = (rows.weight * self._terms(rows.output)[2]).mean(dtype=float) + 1e-30
