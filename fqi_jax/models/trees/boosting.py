@@ -99,7 +99,7 @@ class _Objective:
         terms = kernels.loss_terms(self.loss, self._padded(output), self.target)
         return [np.asarray(term)[: len(output)] for term in terms]
 
-    def _padded(self, column: np.ndarray) -> np.ndarray:
+    def _padded(self, column: np.ndarray) -> Any:
         padded = np.zeros(self.size, self.dtype)
         padded[: len(column)] = column
         return padded
