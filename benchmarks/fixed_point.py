@@ -8,7 +8,6 @@ import functools
 import json
 import math
 import os
-import pickle
 import sys
 import tempfile
 from pathlib import Path
@@ -145,7 +144,7 @@ def first_discounted(rounds: int = 3) -> Report:
     rows = fj.collect(key, fj.pendulum(horizon=60), 400).transitions().take(slice(FIRST_ROWS))
     episodes = fj.collect(key, fj.MountainCar(), 1000, 1)
     seconds: dict[str, Report] = {}
-    for name, model in (("fourier", fj.Fourier(2)), ("random_fourier", fj.RandomFourier(256))):
+    for name, model in (("fourier", ("Fourier", 2)), ("random_fourier", ("RandomFourier", 256))):
         calls = {x: (path, {"model": model, "ridge": 1.0}) for x, path in checkouts.items()}
         seconds[name] = _first_fits(rounds, rows, calls)
     report = {"over_baseline": _ratios(seconds, "current", "baseline")} if older else {}
@@ -164,16 +163,17 @@ def first_discounted(rounds: int = 3) -> Report:
 
 
 def _first_fits(rounds: int, data: Any, calls: dict[str, tuple[Path, Report]]) -> Report:
-    """Each call is a checkout, and the options of `fqi_run`."""
+    """Each call is a checkout, and the options of `fqi_run`. For an older checkout, whose
+    classes differ, the model is a class's name and its argument."""
     names = ["obs", "action", "cost", "obs_bounds", "num_actions"]
     if isinstance(data, fj.Transitions):
         names += ["next_obs", "terminal", "weight", "episode"]
     arrays = jax.device_get({name: getattr(data, name) for name in names})
     best: Report = {name: {} for name in calls}
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "call.pickle")
+        path = Path(folder, "call.fqi")
         for name, (checkout, options) in list(calls.items()) * rounds:
-            path.write_bytes(pickle.dumps((type(data), arrays, options)))
+            fj.save_checkpoint(path, (type(data).__name__, arrays, options))
             for case, taken in json.loads(_python(checkout, __file__, path)[1]).items():
                 best[name][case] = min(taken, best[name].get(case, np.inf))
     return best
@@ -188,8 +188,11 @@ def _ratios(seconds: dict[str, Report], over: str, under: str) -> Report:
 
 
 def _time_one_fit(path: Path) -> dict[str, float]:
-    kind, arrays, options = pickle.loads(path.read_bytes())
-    fit = functools.partial(fj.fqi_run, jax.random.key(0), kind.from_arrays(**arrays), **options)
+    kind, arrays, options = jax.device_get(fj.load_checkpoint(path))
+    if isinstance(model := options.get("model"), tuple):
+        options["model"] = getattr(fj, model[0])(model[1])
+    data = getattr(fj, kind).from_arrays(**arrays)
+    fit = functools.partial(fj.fqi_run, jax.random.key(0), data, **options)
     first, *later = (once(fit)[0] for _ in range(11))
     return {"first": first, "compiled": min(later)}
 
