@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING
 
 from fqi_jax._lazy import lazy_names
-
-__version__ = "0.1.0"
+from fqi_jax._version import __version__ as __version__
 
 # The public names. Each is imported on first use; `as` marks it as public for type checkers.
 if TYPE_CHECKING:
@@ -28,17 +27,19 @@ if TYPE_CHECKING:
         Transitions as Transitions,
         concatenate as concatenate,
     )
-    from fqi_jax.logs.evaluation import (
-        Estimate as Estimate,
+    from fqi_jax.logs.api import (
         cross_fit as cross_fit,
         evaluate_log as evaluate_log,
+        fit_log as fit_log,
+        read_log as read_log,
+        write_report as write_report,
     )
-    from fqi_jax.logs.evaluation.report import write_report as write_report
-    from fqi_jax.logs.fitting.fit import fit_log as fit_log
-    from fqi_jax.logs.reading.log import Log as Log
-    from fqi_jax.logs.reading.read import read_log as read_log
-    from fqi_jax.logs.serving.export import export_onnx as export_onnx
-    from fqi_jax.logs.serving.policy import TablePolicy as TablePolicy
+    from fqi_jax.logs.doubts import Diagnostic as Diagnostic
+    from fqi_jax.logs.estimate.verdict import Verdict as Verdict
+    from fqi_jax.logs.log import Log as Log
+    from fqi_jax.logs.output.estimate import Estimate as Estimate
+    from fqi_jax.logs.output.onnx import export_onnx as export_onnx
+    from fqi_jax.logs.policy import TablePolicy as TablePolicy
     from fqi_jax.losses import (
         C51 as C51,
         HLGauss as HLGauss,

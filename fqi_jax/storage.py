@@ -1,9 +1,10 @@
 """Policy and checkpoint files: safetensors arrays, and a JSON outline of what holds them."""
 
+import contextlib
 import dataclasses
 import json
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,15 @@ import numpy as np
 import safetensors.numpy
 
 from fqi_jax._files import PathLike, atomic
-from fqi_jax._pytree import CLASSES, assemble, default_fields, find_class
+from fqi_jax._pytree import CLASSES, assemble, default_fields, find_class, replace
 from fqi_jax.backups import FunctionBackup
 from fqi_jax.models import Model
 from fqi_jax.policy import Policy
 from fqi_jax.solvers import as_stochastic
 
 VERSION = 3
-"""It adds random keys. A file with none is written as version 2, which more releases can read."""
+"""It adds random keys, and has a new layout for a log's policy. A file with neither is written as
+version 2, which more releases can read."""
 
 READABLE_VERSIONS = ("1", "2", "3")
 
@@ -29,19 +31,29 @@ Arrays = dict[str, np.ndarray]
 _KEY = "key"
 """How the name of an array of random keys begins. The other names are numbers."""
 
-_STORED_ORDER = (
-    *("uint64", "int64", "float64", "complex64", "float32", "uint32", "int32"),
-    *("bfloat16", "float16", "uint16", "int16", "int8", "uint8", "bool"),
-)
-"""Safetensors lays arrays out by type, in this order, and then by name."""
+PRIVATE = ".private"
+"""Ends the name of a second file, for the fields that would show a log's rows."""
 
 
 def save(path: PathLike, policy: Any) -> None:
-    """Write a `Policy` or a `TablePolicy` to one file, atomically."""
+    """Write a `Policy` or a `TablePolicy` to one file, atomically.
+
+    A `TablePolicy` also gets `path` + ".private", which recognises parts of its training log. Only
+    its owner can read that, and it should not be handed on.
+    """
+    if isinstance(policy, Policy):
+        _write(path, "policy", policy)
+        return
     # TablePolicy belongs to a higher layer. Whoever holds one has imported it.
-    if not isinstance(policy, (Policy, CLASSES.get("TablePolicy", Policy))):
+    if CLASSES.get("TablePolicy") not in type(policy).__mro__:
         raise ValueError(f"policy must be a Policy or a TablePolicy, got {type(policy).__name__}")
-    _write(path, "policy", policy)
+    shared = replace(policy, training=replace(policy.training, sketch=None))
+    content, checksum = _serialised("policy", shared)
+    with atomic(path) as file:  # which is not replaced unless both can be written
+        file.write(content)
+        if policy.training.sketch is not None:
+            with atomic(_beside(path), private=True) as second:
+                second.write(_serialised("private", (checksum, policy.training.sketch))[0])
 
 
 def load(path: PathLike, *, model: Model | None = None) -> Any:
@@ -49,7 +61,17 @@ def load(path: PathLike, *, model: Model | None = None) -> Any:
 
     A file holds no code. For `Features` and `Neural`, pass the `model` again.
     """
-    return _read(path, "policy", [model])
+    policy, checksum = _read(path, "policy", [model])
+    if not isinstance(policy, Policy):
+        with contextlib.suppress(OSError, ValueError):  # `evaluate` says when there is none
+            owner, sketch = _read(_beside(path), "private", [])[0]
+            if owner == checksum:
+                return replace(policy, training=replace(policy.training, sketch=sketch))
+    return policy
+
+
+def _beside(path: PathLike) -> Path:
+    return Path(f"{Path(path).resolve()}{PRIVATE}")
 
 
 def save_checkpoint(path: PathLike, state: Any) -> None:
@@ -64,25 +86,29 @@ def load_checkpoint(
 
     Every array keeps its type. Outside JAX's 64-bit mode, those of 64 bits come back as NumPy's.
     """
-    return _read(
-        path,
-        "checkpoint",
-        [model, solver and as_stochastic(solver), backup and FunctionBackup(backup)],
-    )
+    given = [model, solver and as_stochastic(solver), backup and FunctionBackup(backup)]
+    return _read(path, "checkpoint", given)[0]
 
 
 def _write(path: PathLike, kind: str, content: Any) -> None:
+    data = _serialised(kind, content)[0]
+    with atomic(path) as file:
+        file.write(data)
+
+
+def _serialised(kind: str, content: Any) -> tuple[bytes, str]:
+    """A file's bytes, and their checksum."""
     arrays: Arrays = {}
     outline = json.dumps(_encode(content, arrays)).encode()
     arrays["outline"] = np.frombuffer(outline, np.uint8)
-    version = VERSION if any(name.startswith(_KEY) for name in arrays) else 2
-    header = {"format": f"fqi_jax.{kind}", "version": str(version)}
+    newer = any(name.startswith(_KEY) for name in arrays) or b'"class": "Advisor"' in outline
+    header = {"format": f"fqi_jax.{kind}", "version": str(VERSION if newer else 2)}
     header["crc32"] = _checksum(arrays, header["version"])
-    with atomic(path) as file:
-        file.write(safetensors.numpy.save(arrays, header))
+    return safetensors.numpy.save(arrays, header), header["crc32"]
 
 
-def _read(path: PathLike, kind: str, given: list[Any]) -> Any:
+def _read(path: PathLike, kind: str, given: list[Any]) -> tuple[Any, str]:
+    """The content, and its checksum."""
     Path(path).open("rb").close()  # so that a missing file is an ordinary OSError
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -100,10 +126,8 @@ def _read(path: PathLike, kind: str, given: list[Any]) -> Any:
     if header.get("crc32") != _checksum(arrays, version):
         raise ValueError(f"{path} is damaged: its checksum does not match")
     outline = json.loads(arrays["outline"].tobytes())
-    if version == "1" and _shows_a_changed_type(arrays, outline):
-        raise ValueError(f"{path} is damaged: an array is not of the type that it was saved with")
     place = _exactly if kind == "checkpoint" else _on_device
-    return _decode(outline, arrays, given, place)
+    return _decode(outline, arrays, given, place), header["crc32"]
 
 
 def _checksum(arrays: Arrays, version: str) -> str:
@@ -113,30 +137,6 @@ def _checksum(arrays: Arrays, version: str) -> str:
     for name in sorted(arrays):
         total = zlib.crc32(arrays[name].tobytes(), total)
     return str(total)
-
-
-def _shows_a_changed_type(arrays: Arrays, outline: Any) -> bool:
-    """What can be told without a checksum of the types. `arrays` are in the file's order."""
-    places = [
-        (_STORED_ORDER.index(array.dtype.name), name)
-        for name, array in arrays.items()
-        if array.size and array.dtype.name in _STORED_ORDER
-    ]
-    # The order misses a change to the last floats. Read as integers, those are huge.
-    floats = (arrays[name] for name in _arrays_under({"logged", "value_range"}, outline))
-    huge = any(x.dtype.kind in "iu" and (np.abs(x.astype(float)) > 2**29).any() for x in floats)
-    return huge or places != sorted(places)
-
-
-def _arrays_under(fields: set[str], node: Any, inside: bool = False) -> Iterator[str]:
-    if isinstance(node, dict):
-        if inside and "array" in node:
-            yield node["array"]
-        for key, item in node.items():
-            yield from _arrays_under(fields, item, inside or key in fields)
-    elif isinstance(node, list):
-        for item in node:
-            yield from _arrays_under(fields, item, inside)
 
 
 def _encode(node: Any, arrays: Arrays) -> Any:
@@ -186,7 +186,7 @@ def _decode(node: Any, arrays: Arrays, given: list[Any], place: Callable[[np.nda
         case {"dict": items}:
             return {name: decode(item) for name, item in items}
         case {"class": name, "fields": fields}:
-            cls = _saved_class(name, set(fields))
+            cls = _saved_class(name)
             code = [field for field, item in fields.items() if item == {"code": None}]
             owner = next((x for x in given if isinstance(x, cls)), None)
             if code and owner is None:
@@ -194,7 +194,9 @@ def _decode(node: Any, arrays: Arrays, given: list[Any], place: Callable[[np.nda
                 wanted = others.get(name, f"model={name}({code[0]})")
                 raise ValueError(f"a file holds no code: pass {wanted} to load")
             values = {f: getattr(owner, f) if f in code else decode(x) for f, x in fields.items()}
-            return assemble(cls, default_fields(cls) | values)
+            # A class whose fields have changed rebuilds itself from the earlier ones.
+            upgraded = cls.upgraded(values) if hasattr(cls, "upgraded") else None
+            return _assembled(name, cls, values) if upgraded is None else upgraded
     return node
 
 
@@ -210,13 +212,17 @@ def _on_device(array: np.ndarray) -> jax.Array | np.ndarray:
     return array if wraps else jax.device_put(narrowed)
 
 
-def _saved_class(name: str, saved: set[str]) -> type:
-    """The class called `name`. It may have gained fields with defaults since it was `saved`."""
+def _saved_class(name: str) -> Any:
     cls = find_class(name)
     if cls is None:
         remedy = "import it before loading" if "." in name else "upgrade fqi-jax"
         raise ValueError(f"the file uses the class {name}, which is not known here: {remedy}")
-    fields = {field.name for field in dataclasses.fields(cls)}
+    return cls
+
+
+def _assembled(name: str, cls: Any, values: dict[str, Any]) -> Any:
+    """The class may have gained fields with defaults since the `values` were saved."""
+    saved, fields = set(values), {field.name for field in dataclasses.fields(cls)}
     if unknown := saved - fields:
         raise ValueError(
             f"the file gives {name} a field {min(unknown)!r} that it does not have here: "
@@ -227,4 +233,4 @@ def _saved_class(name: str, saved: set[str]) -> type:
             f"the file was saved before {name} had the field {min(missing)!r}: "
             "give that field a default"
         )
-    return cls
+    return assemble(cls, default_fields(cls) | values)

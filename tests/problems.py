@@ -94,3 +94,9 @@ def value_iteration(cost, moves, discount, allowed=True):
     for _ in range(5000):
         q = cost + discount * moves @ np.where(allowed, q, np.inf).min(1)
     return q
+
+
+def advised(policy, rows):
+    """Each row's action, as a position in `policy.actions`, and its value."""
+    action = np.array([policy.actions.index(x) for x in policy.act(rows).tolist()])
+    return action, policy.values(rows).to_numpy()[np.arange(len(action)), action]

@@ -14,6 +14,7 @@ from fqi_jax import _random
 from fqi_jax.cli import main
 from fqi_jax.models import caution, tiles
 from fqi_jax.models.linear.adaptive import constants, evidence
+from tests.problems import advised
 
 ROWS, DISCOUNT = 1000, 0.8
 COLUMNS = ["stock", "size", "kind", "spare", "other"]
@@ -76,7 +77,7 @@ def test_the_default_finds_a_delayed_reward_and_names_the_columns(policy):
     assert summary["departures"] == pytest.approx(2 / 3, abs=0.05)
     assert summary["caution"] < 0.15
     # Growing costs 0.5, and leads to 2 and no sale.
-    value = policy.decide([[0, 0.2, "u", 0, 0.5]])[1]
+    value = advised(policy, [[0, 0.2, "u", 0, 0.5]])[1]
     assert value == pytest.approx(-0.5 + DISCOUNT * 2.02, abs=0.25)
 
 
@@ -120,8 +121,9 @@ def test_a_rare_category_or_action_gives_finite_values():
     log = shop().assign(kind="v").replace({"grow": "wait"})
     log.loc[4, "kind"], log.loc[9, "a"] = "u", "grow"
     found = fitted(log)
-    assert np.isfinite(found.decide(PROBE)[1]).all()
-    assert (found.act(PROBE)[PROBE["size"] > 2] == "sell").mean() > 0.95
+    with pytest.warns(fj.FitWarning, match="never seen, or too seldom"):
+        assert np.isfinite(advised(found, PROBE)[1]).all()
+        assert (found.act(PROBE)[PROBE["size"] > 2] == "sell").mean() > 0.95
 
 
 @pytest.mark.parametrize("reward", [0.0, 3.0])
@@ -129,7 +131,7 @@ def test_constant_rewards_give_their_sum_and_a_warning(reward):
     log = shop(explore=0.5).assign(r=reward)
     with pytest.warns(fj.FitWarning, match="every row has the same"):
         found = fitted(log)
-    assert found.decide(PROBE)[1] == pytest.approx((1 + DISCOUNT) * reward, abs=0.15)
+    assert advised(found, PROBE)[1] == pytest.approx((1 + DISCOUNT) * reward, abs=0.15)
     if not reward:  # nothing speaks for any action, so the habit stands
         assert (found.act(PROBE) == "wait").mean() > 0.95
 
@@ -153,7 +155,7 @@ def test_a_handful_of_failures_calls_for_caution():
 
 def test_ridge_still_has_its_effect(policy):
     flat = fitted(shop(), ridge=1e6)
-    assert flat.decide(PROBE)[1].std() < 0.01 * policy.decide(PROBE)[1].std()
+    assert advised(flat, PROBE)[1].std() < 0.01 * advised(policy, PROBE)[1].std()
 
 
 def test_the_commands_report_save_and_load(tmp_path, capsys, policy):
@@ -165,7 +167,7 @@ def test_the_commands_report_save_and_load(tmp_path, capsys, policy):
     assert "Model: adaptive" in printed
     assert f"departs from the log in {policy.summary['departures']:.0%} of rows" in printed
     assert "Columns that matter, in order: " in printed
-    np.testing.assert_allclose(fj.load(words[3]).decide(PROBE), policy.decide(PROBE), atol=1e-3)
+    np.testing.assert_allclose(advised(fj.load(words[3]), PROBE), advised(policy, PROBE), atol=1e-3)
     assert main([*words, "--caution", "2", "--model", "adaptive", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["caution"] == 2
     assert main([*words, "--caution", "2", "--model", "linear"]) == 2
@@ -294,7 +296,7 @@ def test_one_huge_penalty_hides_nothing(penalty):
     ]
     found = fj.fit_log(fj.read_log(rows, episode="e", state="x", action="a", reward="r"))
     assert found.act([[0.5]]).tolist() == ["wait"]
-    assert found.decide([[0.5]])[1] == pytest.approx(2.97, abs=0.01)
+    assert advised(found, [[0.5]])[1] == pytest.approx(2.97, abs=0.01)
 
 
 def test_a_thin_table_is_cautious_by_default():

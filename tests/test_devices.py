@@ -10,8 +10,8 @@ import pytest
 import threadpoolctl
 
 import fqi_jax as fj
-from fqi_jax.logs import blas
-from fqi_jax.logs.fitting import fit
+from fqi_jax.logs.nuisance import blas
+from fqi_jax.logs.search import fitting
 from fqi_jax.models import tiles
 from tests.test_adaptive import PROBE, fitted, shop
 
@@ -44,7 +44,7 @@ def test_a_small_fit_has_one_blas_thread_until_it_ends(monkeypatch):
 
     columns = {"x": [0, 1], "action": [0, 1], "cost": [0.0, 1.0], "done": [1, 1]}
     log = fj.read_log(columns, state=["x"], action="action", cost="cost", terminal="done")
-    monkeypatch.setattr(fit, "Shortlist", stop)
+    monkeypatch.setattr(fitting, "Shortlist", stop)
     with threadpoolctl.threadpool_limits(2, "blas"):
         for rows, threads in ((2, "{1}"), (1, "{2}")):
             monkeypatch.setattr(blas, "MAX_ROWS", rows)

@@ -99,7 +99,7 @@ def test_act_imports_only_what_it_uses_and_keeps_its_program(tmp_path, monkeypat
         for name in ("table", "features"):
             sys.argv[1:] = "act", f"{ROOT}/tests/fixtures/v1-{{name}}.fqi", "{tmp_path}/states.csv"
             assert main() == 0 and gc.isenabled()
-        heavy = "flax optax chex scipy pandas pyarrow gymnax matplotlib tqdm".split()
+        heavy = "flax optax chex scipy sklearn gymnax matplotlib tqdm".split()
         assert not set(heavy) & set(sys.modules), set(heavy) & set(sys.modules)
         assert sys.modules["jax"].config.jax_compilation_cache_dir.endswith("fqi-jax")
     """)

@@ -12,7 +12,7 @@ import pytest
 import safetensors.numpy
 
 import fqi_jax as fj
-from tests.problems import fixed_fit, made_up_policy, noisy_episodes
+from tests.problems import advised, fixed_fit, made_up_policy, noisy_episodes
 
 FIXTURES = Path(__file__).parent / "fixtures"
 OBS = np.random.default_rng(0).random((20, 2))
@@ -54,7 +54,6 @@ def test_a_model_with_code_is_passed_again(tmp_path, model):
         (lambda content: b"state,action\n1,2\n", "not a policy"),
         (lambda content: content[:-1] + b"?", "checksum"),
         (lambda content: re.sub(b'"version":"."', b'"version":"7"', content), "upgrade"),
-        (lambda content: content.replace(b'"F32"', b'"I32"'), "damaged"),
         (lambda content: safetensors.numpy.save({"w": np.ones(2)}), "not an fqi_jax policy"),
     ],
 )
@@ -66,23 +65,14 @@ def test_a_bad_file_is_refused(tmp_path, name, damage, message):
         fj.load(tmp_path / "bad")
 
 
-@pytest.mark.parametrize("name", ["v1-policy", "v1-table", "v1-features", "v1-mlp", "v2-policy"])
-@pytest.mark.quick
-def test_any_one_array_of_floats_relabelled_as_integers_is_refused(tmp_path, name):
-    content = (FIXTURES / f"{name}.fqi").read_bytes()
-    floats = list(re.finditer(b"F32", content))
-    assert len(floats) > 1
-    for found in floats:
-        (tmp_path / "bad").write_bytes(content[: found.start()] + b"I32" + content[found.end() :])
-        with pytest.raises(ValueError, match="damaged"):
-            fj.load(tmp_path / "bad")
-
-
 @pytest.mark.parametrize(
     ("old", "new"),
-    [(b"[1,2,1,3]", b"[1,3,1,2]"), (b'"6":', b'"7":'), (b'"version":"2"', b'"version":"1"')],
-)
-def test_the_checksum_covers_shapes_names_and_the_version(tmp_path, old, new):
+    [
+        (b"[1,2,1,3]", b"[1,3,1,2]"), (b'"6":', b'"7":'), (b'"F32"', b'"I32"'),
+        (b'"version":"2"', b'"version":"1"'),
+    ],
+)  # fmt: skip
+def test_the_checksum_covers_shapes_names_types_and_the_version(tmp_path, old, new):
     (tmp_path / "bad").write_bytes((FIXTURES / "v2-policy.fqi").read_bytes().replace(old, new))
     with pytest.raises(ValueError, match="checksum"):
         fj.load(tmp_path / "bad")
@@ -177,7 +167,7 @@ def test_files_of_every_format_version_open():
     for name in ("table", "features"):
         policy = fj.load(FIXTURES / f"v1-{name}.fqi")
         assert policy.act([["P", 1]]).tolist() == ["left"]
-        assert policy.decide([["P", 1]])[1] == pytest.approx(0.25, 1e-3)
+        assert advised(policy, [["P", 1]])[1] == pytest.approx(0.25, 1e-3)
     learner, rows = fj.load_checkpoint(FIXTURES / "v1-checkpoint.fqi")
     assert (learner.updates, rows) == (1000, [{"epoch": 1}])
     obs = np.array([[0.0], [1.0]])
@@ -189,13 +179,21 @@ def test_files_of_every_format_version_open():
 @pytest.mark.parametrize(
     ("kind", "has_its_part"),
     [
-        ("adaptive", lambda policy: type(policy.policy.model).__name__ == "Adaptive"),
-        ("trees", lambda policy: type(policy.policy.model).__name__ == "Trees"),
+        (
+            "adaptive",
+            lambda policy: type(policy.advisor.scorer.policy.model).__name__ == "Adaptive",
+        ),
+        ("trees", lambda policy: type(policy.advisor.scorer.policy.model).__name__ == "Trees"),
         ("rule", lambda policy: "gift" in policy.rule_text),
         ("clone", lambda policy: policy.summary["model"] == "clone"),
-        ("budget", lambda policy: policy.price.rate > 0 and policy.roles.spend == "paid"),
-        ("amounts", lambda policy: policy.roles.amounts),
-        ("history", lambda policy: policy.roles.history == 1),
+        (
+            "budget",
+            lambda policy: (
+                policy.advisor.price.rate > 0 and policy.advisor.schema.roles.spend == "paid"
+            ),
+        ),
+        ("amounts", lambda policy: policy.advisor.schema.preparation.amounts),
+        ("history", lambda policy: policy.advisor.schema.preparation.history == 1),
     ],
 )
 def test_each_kind_of_stored_policy_keeps_its_advice(tmp_path, kind, has_its_part):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from experiments.problems import Advice, peer
 from experiments.problems.simulator import State
@@ -22,11 +23,9 @@ def fit_ours(case: Case, seed: int, loss: Any = "log", model: str = "auto") -> A
 
 
 def as_advice(policy: TablePolicy, actions: Sequence[Any]) -> Advice:
-    place = np.array([list(actions).index(label) for label in policy.actions])
-
     def advise(s: State) -> np.ndarray:
         with warnings.catch_warnings(action="ignore", category=FitWarning):  # of unseen states
-            return place[policy.decide(s)[0]]
+            return pd.Index(actions).get_indexer(policy.act(s))
 
     return advise
 

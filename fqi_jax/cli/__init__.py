@@ -5,26 +5,33 @@ This package imports JAX only inside functions, so that `--help` and a mistyped 
 
 import argparse
 import atexit
+import contextlib
 import gc
 import importlib
 import io
 import os
 import re
+import signal
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import fqi_jax
+from fqi_jax._files import printable, remove_drafts
 from fqi_jax.cli import atari, logs, mountain_car
 from fqi_jax.cli._cache import UNREADABLE, keep_compiled_programs, remove_torn_programs
+from fqi_jax.logs import with_flags
 
-_ARGUMENT = re.compile(r"`(\w+)(?:='?([^'`]+)'?)?`")
 _EXHAUSTED = re.compile("(?i)RESOURCE_EXHAUSTED|out of memory|can't start new thread")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0, or 1 after a numerical failure, or 2 for bad input."""
+    no_output = sys.stdout is None
+    if argv is None:  # the process is ours
+        _fill_closed_streams()
+        _end_at_signals()
     parser = argparse.ArgumentParser(prog="fqi-jax", description=fqi_jax.__doc__)
     parser.add_argument("--version", action="version", version=fqi_jax.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -33,9 +40,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parsed(parser, argv)
 
     def report(kind: str, message: object) -> None:
-        text = _with_flags(str(message), commands.choices.values())
-        over_progress = "\r\x1b[K" * sys.stderr.isatty()
-        print(f"{over_progress}fqi-jax: {kind}: {text}", file=sys.stderr)
+        usage = " ".join(command.format_usage() for command in commands.choices.values())
+        text = printable(with_flags(str(message), set(re.findall(r"--[\w-]+", usage))))
+        over_progress = "\r\x1b[K" if sys.stderr.isatty() else ""
+        try:
+            print(f"{over_progress}fqi-jax: {kind}: {text}", file=sys.stderr, flush=True)
+        except OSError:  # nobody is listening, but the work goes on
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
     warned = set[str]()
 
@@ -45,7 +56,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             report("warning", message)
 
     try:
-        if argv is None:  # the process is ours
+        if no_output and getattr(arguments, "out", True) is None:
+            raise OSError("standard output is closed, so the result would be lost")
+        if argv is None:
             # JAX would reserve 75% of a GPU's memory, even to act on one row.
             os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
             _import_jax_quickly()
@@ -74,6 +87,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _fill_closed_streams() -> None:
+    """Python has None for each, and the next file to be opened would take its number."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("r" if name == "stdin" else "w"))  # noqa: SIM115
+
+
+def _end_at_signals() -> None:
+    """Without unwinding, since a callback of JAX's or LightGBM's can swallow KeyboardInterrupt."""
+
+    def end(number: int, _: object) -> None:
+        with contextlib.suppress(OSError):
+            remove_drafts()
+        os._exit(128 + number)
+
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, end)
+
+
 def _parsed(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argparse.Namespace:
     """Paths may stand on both sides of a flag, where argparse takes only the first of them."""
     arguments, rest = parser.parse_known_args(argv)
@@ -99,14 +133,3 @@ def _import_jax_quickly() -> None:
     gc.freeze()
     gc.enable()
     atexit.register(gc.freeze)
-
-
-def _with_flags(message: str, parsers: Iterable[argparse.ArgumentParser]) -> str:
-    """The library's `next_state` becomes --next-state, and `model='mlp'` becomes --model mlp."""
-    flags = {flag for parser in parsers for flag in re.findall(r"--[\w-]+", parser.format_usage())}
-
-    def as_flag(argument: re.Match[str]) -> str:
-        flag = "--" + argument[1].replace("_", "-")
-        return f"{flag} {argument[2] or ''}".rstrip() if flag in flags else argument[0]
-
-    return _ARGUMENT.sub(as_flag, message)

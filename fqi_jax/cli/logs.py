@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import dataclasses
 import os
 import stat
 import sys
@@ -12,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import fqi_jax as fj
-from fqi_jax._files import check_writable
+from fqi_jax._files import check_writable, printable
 from fqi_jax.cli._arguments import Once, OneColumn, as_json, capacity, first_devices, names
 from fqi_jax.cli._progress import showing
-from fqi_jax.logs import IDS, LISTS, MODELS, SECONDS, WEIGHT_KINDS
+from fqi_jax.logs import IDS, LISTS, MODELS, SECONDS, WEIGHT_KINDS, with_flags
 
 LOG = "CSV, JSON Lines, Parquet or a workbook; a folder of them, or Minari's; - for standard input"
 COLUMNS = {
@@ -38,28 +37,13 @@ COLUMNS = {
     "propensity": "the logger's probability of the action taken",
     "cluster": "episodes with one value are not independent, as in a trial randomised by school",
 }
-SETTINGS: tuple[str, ...] = (
-    "max_steps",
-    "horizon",
-    "date_format",
-    "weight_kind",
-    "ids",
-    "duration_unit",
+SETTINGS = "max_steps", "date_format", "weight_kind", "ids", "duration_unit"
+OF_FILES = "encoding", "decimal", "sheet"
+READING = (*COLUMNS, *SETTINGS, "horizon", "history", "amounts", *OF_FILES)
+FITTING = (
+    *("loss", "model", "discount", "caution", "min_count", "pessimism", "iterations", "ridge"),
+    *("budget", "depth"),
 )
-SETTINGS += ("history", "amounts")
-OF_FILES = ("encoding", "decimal", "sheet")
-READING = (*COLUMNS, *SETTINGS, *OF_FILES)
-FITTING: tuple[str, ...] = (
-    "loss",
-    "model",
-    "discount",
-    "caution",
-    "min_count",
-    "pessimism",
-    "iterations",
-    "ridge",
-)
-FITTING += ("budget", "depth")
 
 
 def add_commands(commands: Any) -> None:
@@ -116,6 +100,7 @@ def add_commands(commands: Any) -> None:
         add("--by", action=OneColumn, metavar="COL", help="also give the gain in each group")
         add("--discount", type=float, metavar="G", help="default: the policy's, or 0.99")
         _add_log_flags(parser)
+        parser.set_defaults(out=None)
     add("--out", type=Path, required=True, metavar="FILE.html", help="the page to write")
 
     add = command(export, "write a policy as an ONNX model, for a service with no JAX").add_argument
@@ -157,7 +142,7 @@ def _add_file_flags(add: Any) -> None:
 
 
 def fit(arguments: argparse.Namespace) -> None:
-    from fqi_jax.cli._wording import estimate_text, policy_lines, summary_lines
+    from fqi_jax.logs.output.text import estimate_lines, policy_lines, summary_lines
 
     _check_out(arguments.out, [], arguments.paths)
     devices = first_devices(arguments.devices)
@@ -174,21 +159,24 @@ def fit(arguments: argparse.Namespace) -> None:
     if arguments.json:
         if estimate:
             _note_weights(log)
-        print(as_json(policy.summary | (dataclasses.asdict(estimate) if estimate else {})))
+        found = [*policy.diagnostics, *log.diagnostics, *(estimate.diagnostics if estimate else ())]
+        _print_json(policy.summary | (vars(estimate) if estimate else {}), found)
     else:
         hint = "Its value is not known yet: use --folds, or `fqi-jax evaluate` on a held-out log."
-        value = f"Cross-fitted:\n{estimate_text(estimate, log.roles)}" if estimate else hint
-        lines = summary_lines(policy.summary, log.roles) + policy_lines(policy)
-        print(*lines, f"Wrote {arguments.out}.", value, sep="\n")
+        value = ["Cross-fitted:", *estimate_lines(estimate, log.roles)] if estimate else [hint]
+        lines = summary_lines(policy.summary, log.schema) + policy_lines(policy)
+        _print(*lines, f"Wrote {arguments.out}.", *value)
 
 
 def act(arguments: argparse.Namespace) -> None:
-    from fqi_jax.logs.serving import advice
-    from fqi_jax.logs.serving.gains import NO_CAUTION
+    from fqi_jax.logs.doubts import warn
+    from fqi_jax.logs.output.advice import Wish, write_advice
+    from fqi_jax.logs.policy.advice import NO_CAUTION
+    from fqi_jax.logs.tables.writing import SUFFIXES
 
     if (out := arguments.out) is not None:
-        if out.suffix.lower() not in advice.SUFFIXES:
-            raise ValueError(f"--out must end in one of {', '.join(advice.SUFFIXES)}, got {out}")
+        if out.suffix.lower() not in SUFFIXES:
+            raise ValueError(f"--out must end in one of {', '.join(SUFFIXES)}, got {out}")
         _check_out(out, [arguments.policy], [arguments.states])
         if arguments.states.resolve() in out.resolve().parents:
             text = f"{out} lies in {arguments.states}, so it will count as more rows of that folder"
@@ -198,12 +186,11 @@ def act(arguments: argparse.Namespace) -> None:
     at_most = dict(arguments.at_most or ())
     if len(at_most) < len(arguments.at_most or ()):
         raise ValueError("--at-most names an action twice")
-    request = advice.Request(arguments.allowed, arguments.values, arguments.explore, arguments.seed)
-    request = request._replace(at_most=at_most)
+    wish = Wish(arguments.allowed, arguments.values, arguments.explore, arguments.seed, at_most)
     reading = {name: getattr(arguments, name) for name in OF_FILES}
-    policy = _load(arguments.policy)
-    advice.write_advice(out, policy, arguments.states, request, **reading)
-    if request.values and not policy.cautious and sys.stderr.isatty():  # scripts stay quiet
+    advisor = _load(arguments.policy).advisor
+    warn(write_advice(out, advisor, arguments.states, wish, **reading))
+    if wish.values and not advisor.scorer.caution and sys.stderr.isatty():  # scripts stay quiet
         print(f"fqi-jax: note: {NO_CAUTION.replace('`caution`', '--caution')}", file=sys.stderr)
 
 
@@ -231,7 +218,7 @@ def export(arguments: argparse.Namespace) -> None:
 
 
 def _to_evaluate(arguments: argparse.Namespace) -> tuple[Any, Any, dict[str, Any]]:
-    from fqi_jax.logs.evaluation.estimate import read_for
+    from fqi_jax.logs.api import read_for
 
     paths, rule = arguments.paths, arguments.rule
     if rule is None and len(paths) < 2:
@@ -247,22 +234,32 @@ def _to_evaluate(arguments: argparse.Namespace) -> tuple[Any, Any, dict[str, Any
 
 
 def _print_estimate(arguments: argparse.Namespace, estimate: Any, log: Any) -> None:
-    from fqi_jax.cli._wording import estimate_text, summary_lines
+    from fqi_jax.logs.output.text import estimate_lines, summary_lines
 
     if arguments.json:
         _note_weights(log)
-        print(as_json(dataclasses.asdict(estimate) | log.summary()))
+        _print_json(vars(estimate) | log.summary(), estimate.diagnostics)
     else:
-        print(
-            *summary_lines(log.summary(), log.roles), estimate_text(estimate, log.roles), sep="\n"
-        )
+        _print(*summary_lines(log.summary(), log.schema), *estimate_lines(estimate, log.roles))
+
+
+def _print(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n")
+
+
+def _print_json(result: dict[str, Any], diagnostics: Sequence[Any]) -> None:
+    by_code = {(x.code, str(x.figures)): x for x in diagnostics}.values()
+    told = [
+        {"code": x.code, "outcome": x.outcome, "message": with_flags(x.message)} for x in by_code
+    ]
+    print(as_json(result | {"diagnostics": told}))
 
 
 def _note_weights(log: Any) -> None:
     """The text says this among its results. JSON has no room for it."""
-    from fqi_jax.logs.evaluation.phrases import weights_note
+    from fqi_jax.logs.output.text import weights_note
 
-    if note := weights_note(log.summary(), log.roles):
+    if note := weights_note(log.summary(), log.schema):
         print(f"fqi-jax: note: {note}", file=sys.stderr)
 
 
@@ -286,9 +283,9 @@ def _check_out(out: Path, policies: Sequence[Path | None], logs: Sequence[Path] 
 
 def _is_read(file: os.stat_result, policies: Sequence[Path | None], logs: Sequence[Path]) -> bool:
     """Under any of its names: in a folder, through a link, or as standard input."""
-    from fqi_jax.logs.reading.readers.folders import files_of
+    from fqi_jax.logs.tables.folders import files_of
 
-    found = [*filter(None, policies), *files_of(logs)]
+    found = [*filter(None, policies), *(files_of(logs, []) if logs else ())]
     for path in [*found, *(x for folder in found if folder.is_dir() for x in folder.rglob("*"))]:
         with contextlib.suppress(OSError):  # reading it will say what is wrong
             read = os.fstat(sys.stdin.fileno()) if str(path) == "-" else path.stat()

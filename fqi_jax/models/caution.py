@@ -23,15 +23,15 @@ TIE = 1e-6, 1e-20
 """A gain under this share of the value, plus this much, is rounding: the usual action stands."""
 
 
-def usual_action(appeal: Any, allowed: Any = None) -> Any:
+def usual_action(preference: Any, allowed: Any = None) -> Any:
     """The allowed action [N] that the logger most likely takes.
 
-    In Luce's model each action has an `appeal` [N, A], and the allowed ones share the chance in
+    In Luce's model each action has a `preference` [N, A], and the allowed ones share the chance in
     proportion. Its logarithm will do as well.
     """
     if allowed is not None:
-        appeal = namespace(appeal, allowed).where(allowed, appeal, -np.inf)
-    return appeal.argmax(1).astype(np.int32)
+        preference = namespace(preference, allowed).where(allowed, preference, -np.inf)
+    return preference.argmax(1).astype(np.int32)
 
 
 def tie_break(value: Any, usual: Any) -> Any:

@@ -87,10 +87,14 @@ class TableCharges:
 
     later: Any  # the discounted sum of the policy's charges at later steps
     variance: Any  # of the action's value, times the level of caution squared
-    appeal: Any  # to the logger
+    preference: Any  # the logger's
 
     MAX_VARIANCE: ClassVar[float] = 1e37
     """Single precision still holds the sum of two."""
+
+    @classmethod
+    def upgraded(cls, old: dict[str, Any]) -> Any:
+        return cls(old["later"], old["variance"], old["appeal"]) if "appeal" in old else None
 
     def of(self, state: Any, value: Any, allowed: Any) -> Any:
         """[N, A], at states [N] that have these values [N, A] and allow these actions [N, A]."""
@@ -100,7 +104,7 @@ class TableCharges:
     def gaps(self, state: Any, allowed: Any) -> tuple[Any, Any]:
         """The usual action [N], and the charge [N, A] for leaving it at this step."""
         xp, variance = namespace(self, state), self.variance[state]
-        usual = usual_action(self.appeal[state], allowed)
+        usual = usual_action(self.preference[state], allowed)
         gap = xp.sqrt(variance + xp.take_along_axis(variance, usual[:, None], 1))
         return usual, (np.arange(gap.shape[1])[None] != usual[:, None]) * gap
 

@@ -11,10 +11,10 @@ def assert_exported_alike(policy, frame, path, masks=None):
     fj.export_onnx(path / "policy.onnx", fj.load(path / "policy.fqi"))
     session = onnxruntime.InferenceSession(path / "policy.onnx")
     feed = {
-        name: frame[name].to_numpy(object if text else float) for name, text in policy.kinds.items()
+        name: frame[name].to_numpy(object if text else float)
+        for name, text in policy.advisor.kinds.items()
     }
-    feed |= {} if masks is None else {policy.roles.allowed: masks}
+    feed |= {} if masks is None else {policy.advisor.schema.roles.allowed: masks}
     labels, values = session.run(None, feed or {"rows": np.arange(len(frame))})
-    advice = policy.advise(frame, masks)
-    np.testing.assert_allclose(values, advice.values, rtol=2e-3, atol=2e-3)
-    assert (labels == np.array(policy.labels)[advice.action]).mean() > 0.995
+    np.testing.assert_allclose(values, policy.values(frame, masks), rtol=2e-3, atol=2e-3)
+    assert (labels == policy.act(frame, masks).astype(str)).mean() > 0.995

@@ -55,7 +55,7 @@ def boost(
     rows = rows._replace(obs=rows.obs[:])
     if not held_out.any() or (~held_out).sum() < 2 * LEAF_ROWS or not np.ptp(rows.obs, 0).any():
         return []
-    lightgbm = _library()
+    lightgbm = library()
     settings = SETTINGS | {"learning_rate": rate, "max_delta_step": MAX_STEP, "seed": seed % 2**31}
 
     def data_set(part: Sample, **options: Any) -> Any:
@@ -105,7 +105,7 @@ class _Objective:
         return padded
 
 
-def _library() -> Any:
+def library() -> Any:
     try:
         import lightgbm
     except OSError as error:

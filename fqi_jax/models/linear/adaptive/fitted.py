@@ -46,7 +46,7 @@ class AdaptiveParams:
     scale: ValueScale
     weights: jax.Array  # [A, F], of the values with caution's later charges; these choose actions
     penalty: jax.Array  # [1 + A, F], on the summed loss: of the shared part, then of each offset
-    habit: jax.Array  # [A, F], of the logarithm of each action's appeal to the logger
+    habit: jax.Array  # [A, F], of the logit of the logger's chance of each action
     errors: jax.Array  # [A, K, F], draws of the errors of `weights`, but for their shared part
     caution: jax.Array  # the standard errors that it takes to leave the habit
     relevance: jax.Array  # [D], each column's share

@@ -109,8 +109,8 @@ class Adaptive(Model):
     ) -> jax.Array:
         def of_tile(obs: Any, allowed: Any) -> Any:
             phi = self.features(params, obs)
-            plain, charged, appeal = on_host([kernels.outputs(x, phi) for x in weights])
-            usual = usual_action(appeal, allowed)
+            plain, charged, preference = on_host([kernels.outputs(x, phi) for x in weights])
+            usual = usual_action(preference, allowed)
             charged = charged + caution * on_host(kernels.gap_errors(params.errors, phi, usual))
             value = scale.values(plain)
             # Where the sigmoid has rounded the gaps away, the habit wins the tie.
@@ -123,8 +123,8 @@ class Adaptive(Model):
     def gap_errors(self, params: AdaptiveParams, obs: jax.Array, allowed: jax.Array) -> Any:
         def of_tile(obs: Any, allowed: Any) -> Any:
             phi = self.features(params, obs)
-            plain, appeal = on_host([kernels.outputs(x, phi) for x in weights])
-            usual = usual_action(appeal, allowed)
+            plain, preference = on_host([kernels.outputs(x, phi) for x in weights])
+            usual = usual_action(preference, allowed)
             errors = on_host(kernels.gap_errors(params.errors, phi, usual))
             return usual, scale.values(plain + errors) - scale.values(plain)
 

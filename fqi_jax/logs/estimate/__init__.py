@@ -1,0 +1,1 @@
+"""A policy's value from a log, and how sure that is. docs/method/evaluation.md explains how."""

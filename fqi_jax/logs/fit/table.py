@@ -1,0 +1,82 @@
+"""A mean for each state and action."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from fqi_jax._pytree import replace
+from fqi_jax.algorithms.problem import Problem, Result
+from fqi_jax.data import Transitions, padded_size
+from fqi_jax.logs.doubts import Diagnostic, doubt
+from fqi_jax.logs.fit.candidate import Candidate, Fitted, fitted, run
+from fqi_jax.logs.fit.table_caution import TableCaution
+from fqi_jax.logs.fit.thresholds import FEW_STATES, NEVER
+from fqi_jax.logs.log import Log
+from fqi_jax.logs.policy.encoders import StateNumbers
+from fqi_jax.logs.policy.scorers import TableScorer
+from fqi_jax.models import Tabular
+from fqi_jax.policy import Policy
+
+
+class Lookup(Candidate):
+    name, has_caution, is_table = "tabular", True, True
+
+    def encode(self, log: Log) -> StateNumbers:
+        return StateNumbers.of(log)
+
+    def model(self) -> Tabular:
+        """Padded, so that tables of similar size share one compilation."""
+        states = padded_size(len(self.encoder.states) + 1)
+        return Tabular(states, self.config.min_count, self.config.pessimism)
+
+    def scorer(self, policy: Policy, caution: float = 0.0) -> TableScorer:
+        return TableScorer(policy, self.encoder, caution)
+
+    def about_states(self) -> dict[str, Any]:
+        dead_ends = int((~self.known[self.log.then]).sum())
+        return {"states": len(self.encoder.states), "rows_into_unseen_states": dead_ends}
+
+    def diagnostics(self) -> Iterator[Diagnostic]:
+        states, *_, lone = self.source.recurrence
+        if lone >= FEW_STATES and 2 * lone > states:
+            yield doubt("lone-states", count=lone, states=states)
+        if dead_ends := self.about_states()["rows_into_unseen_states"]:
+            yield doubt("dead-ends", count=dead_ends, rows=len(self.log.cost))
+
+    def fit(self) -> Fitted:
+        config, (problem, _, result), level = self.config, self._plain, self.config.caution
+        if level is None and config.full_model == "auto" and not config.needs_table:
+            level = self._caution.default()
+        if level:
+            result = self._caution.applied(level, lambda data: run(problem, data, config.seed))
+        return self._finished(result, level or 0)
+
+    def clone(self, valued: bool = True) -> Fitted:
+        return self._finished(self._caution.habit(NEVER, self._plain[2]), NEVER)
+
+    @functools.cached_property
+    def _plain(self) -> tuple[Problem, Transitions, Result]:
+        problem, data = self.problem(self.model())
+        # A table would never choose an action that any one row of the state forbids.
+        data = replace(data, allowed=None).padded()
+        return problem, data, run(problem, data, self.config.seed)
+
+    @functools.cached_property
+    def _caution(self) -> TableCaution:
+        problem, data, result = self._plain
+        return TableCaution(self.log, self.obs, self.masks, problem, data, result.policy)
+
+    def _finished(self, result: Result, caution: float) -> Fitted:
+        """Without the padding."""
+        policy, states = result.policy, len(self.encoder.states) + 1
+        assert isinstance(policy.model, Tabular)
+        tables = policy.params, policy.permitted, policy.model.charges
+        params, permitted, charges = jax.device_put(
+            jax.tree.map(lambda x: np.asarray(x)[:states], tables)
+        )
+        model = replace(policy.model, num_states=states, charges=charges)
+        policy = replace(policy, params=params, permitted=permitted, model=model)
+        return fitted(result)._replace(policy=policy, caution=float(caution))

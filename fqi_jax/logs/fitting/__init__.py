@@ -1,1 +1,0 @@
-"""From a `Log` to a policy."""

@@ -1,0 +1,51 @@
+"""The limits on a log, and the other thresholds of this folder, each with its reason."""
+
+# Time and memory grow with each of these.
+MAX_STATE_COLUMNS, MAX_ACTIONS, MAX_HISTORY = 1000, 1000, 100
+# Squares of larger numbers overflow single precision when they are summed.
+LARGEST = 1e15
+# Above so many cells, states are held in single precision where that loses nothing.
+LARGE = 2**26
+# So many cells show a column's spread. Single precision serves one within so many spreads of 0.
+SAMPLED, OFFSET = 4096, 16
+# A model of the logger, or a rule, gains little from more rows than this.
+ENOUGH_ROWS = 50_000
+# So many rows show whether a state column tells the time.
+TIMED_ROWS = 2**17
+
+# More different numbers than this look like doses. Those that count up by one may be ids, so they
+# are doubted only if there are more still, with few rows each.
+MANY_AMOUNTS, MANY_IDS, ID_ROWS = 20, 30, 50
+# Amounts get a level for so many rows, within these. A finer grid would fit as well, but leave
+# `evaluate` too few rows at each level.
+LEVEL_ROWS, LEAST_LEVELS, MOST_LEVELS = 150, 5, 20
+# Amounts that may not be binned are each an action, whose values need rows of their own.
+MOST_EXACT = 100
+# A column with more values is no stage, and could tell the allowed actions only by chance.
+MAX_STAGES = 64
+# If more of the actions taken are not allowed, the lists are more likely misspelled than new.
+MOST_BARRED = 0.5
+
+# So many rows with no outcome, after the ends of episodes that have some, are no accident.
+IDLE_ROWS = 20
+# Leaving out this share of the decisions raises the apparent chance of ending by as much.
+MANY_UNFINISHED = 0.05
+# With fewer episodes an interval is not sound. Fewer that average so many rows are cut into blocks.
+MIN_EPISODES, LONG_EPISODE, BLOCKS = 20, 100, 50
+
+# A total may be shown with fewer digits than its terms. With fewer terms than this that are not 0,
+# an outcome may equal their sum by chance.
+TOTAL_ROUNDING, TOTAL_TERMS = 5e-3, 4
+# A spreadsheet has no more rows, so a longer file's earlier ones hold no totals.
+SHEET_ROWS = 2**20
+
+# States recur if this share of the rows have one that another row has too.
+RECURRING = 0.5
+# With no more states than this, there is nothing to carry from one to another.
+HANDFUL = 8
+# With more values than this in one column, counting it alone is worth the shortcut.
+MANY_VALUES = 1000
+# What fewer episodes have is not stored: the usual minimum cell size in disclosure control.
+CROWD = 5
+# A smaller log has too few rows to hide any among the others, and is often a worked example.
+PRIVATE_ROWS = 100

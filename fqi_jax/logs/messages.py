@@ -1,0 +1,180 @@
+"""For each diagnostic's code: its outcome, what was found, and the remedy.
+
+A part in square brackets is said only if its fields are given, and otherwise what follows its bar.
+`place` and `quote` come from single rows, so they must stand in such a part.
+"""
+
+import enum
+
+
+class Outcome(enum.StrEnum):
+    CORRECTED = "corrected"  # the result allows for it
+    WITHHELD = "withheld"  # the verdict is "cannot tell"
+    WARNING = "warning"  # it does not change the verdict
+
+
+CORRECTED, WITHHELD, WARNING = Outcome
+
+ON_IDS = "give `ids='shared'` if episodes go on in another file, or else `ids='per-file'`"
+_COPIES = "Copies count as fresh evidence, so intervals are too narrow"
+_DROPOUT = "which biases the values if dropping out depends on the action or the result"
+_STATES = "{count:,} of [the log's {logged:,}|{rows:,}] states[, first at {place},] "
+_HISTORY = "so the state may leave something out, such as the episode's history"
+
+# fmt: off
+MESSAGES: dict[str, tuple[Outcome, str, str]] = {
+    # Files
+    "file-left-out": (WARNING, "[{place}|a file] is left out", "name it, if it is a log"),
+    "several-sheets": (WARNING, "[{place}|the workbook] has {count} sheets, and only "
+        "[{quote}|the first] is read", "choose with `sheet`"),
+    "sheet-blanks": (WARNING, "[{place}: ]column {column!r} has blanks, and in this format errors "
+        "and merged cells may look blank too", "if it has those, save it as .xlsx"),
+    # Cells
+    "numbers-and-words": (WARNING, "column {column!r} has numbers and words: [{quote}|a word] is "
+        "taken as an action", ""),
+    "missing-as-label": (WARNING, "column {column!r} has [{quote}|a word for a blank], which is "
+        "taken as a label, not as a missing value", ""),
+    "spellings": (WARNING, "column {column!r} has [both {quote}|two spellings of a label], which "
+        "are kept apart", ""),
+    "rounded-numbers": (WARNING, "column {column!r} has only numbers [like {quote}|of six digits]",
+        "if they are ids, export them as text, since a spreadsheet has rounded them"),
+    "many-amounts": (WARNING, "column {column!r} looks continuous, with {count:,} different "
+        "numbers. Each is an action of its own, unrelated to its neighbours",
+        "if they are doses or prices, add `amounts`"),
+    "total-row": (WARNING, "[{place}|the last row] has an action of its own, and looks like a "
+        "total", "if it is one, remove it"),
+    "barred-actions": (CORRECTED, "column {column!r} does not allow the action that was taken in "
+        "{count:,} of {rows:,} rows[, first at {place}]. They stay as evidence, and the policy "
+        "keeps to what is allowed", ""),
+    # Episodes
+    "ids-resume": (WARNING, "column {column!r} has ids whose steps resume after a long gap in "
+        "another file[, as in {place}]. They are joined", ON_IDS),
+    "ids-restart": (WARNING, "column {column!r} has ids that come back in another file"
+        "[, as in {place}], and start new episodes", ON_IDS),
+    "id-returns": (WARNING, "column {column!r} returns to an earlier id[ in {place}], and those "
+        "rows are joined into one episode", "if that is right, name the `step`; if not, use new "
+        "ids"),
+    "rows-after-end": (WARNING, "column {column!r} has {count:,} rows after the end of their "
+        "episode[, first in {place}]. Some have an outcome, so they count as new episodes",
+        "if they are padding, remove them"),
+    "skipped-step": (WARNING, "column {column!r} skips a step[ before {place}]; the rows are "
+        "joined as they are", ""),
+    "late-start": (WARNING, "column {column!r} starts late in {count:,} episodes, yet `horizon` "
+        "counts from their first rows", "if they have fewer steps left, put {column!r} in the "
+        "state instead"),
+    "no-next-state": (WARNING, "{count:,} of {rows:,} decisions are left out for want of a next "
+        "state, so episodes seem to end more often than they do, which biases values",
+        "add `next_state`, or close each timed-out episode with its final observation"),
+    "reward-without-action": (WARNING, "column {column!r} is ignored in [{place}|a row], which "
+        "has no action", "put each amount in the row of its action"),
+    "no-outcome": (WARNING, "column {column!r} is blank throughout {count:,} of {episodes:,} "
+        "episodes[, first at {place}]. They are left out, " + _DROPOUT, ""),
+    "early-outcome": (WARNING, "column {column!r} ends before the last decision of {count:,} of "
+        "{episodes:,} episodes[, first at {place}]. Their earlier result counts, " + _DROPOUT, ""),
+    # Logs that mislead
+    "copied-file": (WARNING, "[{place} holds the same rows as {quote}|two files hold the same "
+        "rows]. " + _COPIES, "leave one out"),
+    "copies": (WARNING, "{count:,} of {episodes:,} {unit} repeat another exactly, more than chance "
+        "explains[: {place} repeats {quote}]. " + _COPIES,
+        "remove them, unless they were each observed"),
+    "state-leak": (WARNING, "`state` gives away the row's own {role}, {column!r}, in {columns}, so "
+        "the log cannot show what another action would have done",
+        "keep only what was known before the decision, such as the previous row's value"),
+    "propensity": (WITHHELD, "`propensity` column {column!r} is not the chance of the action taken "
+        "({flaw})", "[if it is the chance of {action!r} in every row, give 1 minus it in the "
+        "others|give each row the chance that its own action had, or leave it out]"),
+    "clusters": (WARNING, "the action hardly varies within each of the {count:,} groups of column "
+        "{column!r}. If it was set for whole groups, their episodes are not independent and "
+        "intervals are too narrow", "name {column!r} as the `cluster`"),
+    "outliers": (WARNING, "{column!r} is [{quote}|extreme in a few rows]. That outweighs the rest "
+        "of the log", "correct it, unless it is real"),
+    # The fit
+    "id-column": (CORRECTED, "column {column!r} looks like an id, as its labels hardly recur",
+        "it is ignored"),
+    "rare-labels": (CORRECTED, "column {column!r} has labels that fewer than five episodes have. "
+        "A policy would show those, so they are taken as one", "`model='tabular'` keeps them"),
+    "hidden-horizon": (WARNING, "episodes end after {steps:,} decisions, but no state column tells "
+        "the time", "add `horizon={steps}`, or `max_steps={steps}` if that is a time-out"
+        "[ (and then leave out `terminal`, {terminal!r})]"),
+    "allowed-unknown": (WARNING, "{count:,} rows lead to a state for which `allowed` names no "
+        "logged action, so any action may count towards their values", ""),
+    "same-outcome": (WARNING, "every row has the same cost or reward, so only the episodes' "
+        "lengths can differ", ""),
+    "lone-states": (WARNING, "{count:,} of the table's {states:,} states are seen only once, so it "
+        "can compare no actions there, and its file shows those rows",
+        "leave out ids, or split the state into columns"),
+    "dead-ends": (WARNING, "{count:,} of {rows:,} rows lead to a state in which no decision was "
+        "logged. It counts as the worst that the log allows", "mark real endings with `terminal`"),
+    "unordered-amounts": (WARNING, "each amount is fitted apart from its neighbours, as any action "
+        "is, because [{column!r} is one of many ids|of the model and options that were named]", ""),
+    "adjust-overlap": (WARNING, "`adjust` ({columns}) all but fixes the action in many rows, so "
+        "the log cannot tell its effect from theirs there, and the fit may still be confounded",
+        ""),
+    "forgotten-action": (WARNING, "the previous action explains {share:.0%} of the fit's errors, "
+        "so the state leaves out something that matters", "add `history=1`"),
+    "fit-status": (WARNING, "{finding}", "[{advice}]"),
+    "fallback": (CORRECTED, "the {first} fit [warned that {fault}|predicts {predicted:.3g}, where "
+        "held-out episodes support about {supported:.3g}], so the {model} fit is taken in its "
+        "place", ""),
+    "overpromise": (WARNING, "the {model} fit predicts {predicted:.3g}, where held-out episodes "
+        "support about {supported:.3g}", "do not trust its values, and evaluate it before use"),
+    "unspent-budget": (WARNING, "the policy spends only {spend:.4g} of the `budget` of {budget:g}: "
+        "rows that it cannot tell apart get one action, and the next such group is too dear",
+        "finer states would use more of it, as would a higher budget with `at_most` in act"),
+    # Advice
+    "unseen-state": (WARNING, _STATES + "were never seen with an allowed action",
+        "they get the {source} action, and no value"),
+    "unseen-label": (WARNING, _STATES + "have a category or a blank that was never seen, or too "
+        "seldom", "they fall back on their other columns"),
+    "far-state": (WARNING, _STATES + "lie far outside the log, where {column!r} runs from about "
+        "{low:.4g} to {high:.4g}", "their advice is a guess"),
+    "untried-action": (WARNING, _STATES + "get an action from the rule that was not logged in such "
+        "a state, so it has no value", ""),
+    "empty-rows": (WARNING, "[{place}: ]empty rows get no action, and {count:,} are left out", ""),
+    "no-allowed-column": (WARNING, "[{place}|the table] has no column {column!r}, so an action may "
+        "not be allowed", ""),
+    "late-history": (WARNING, "column {column!r} starts late in {count:,} of {episodes:,} "
+        "episodes, which are taken to have no earlier actions",
+        "if they had some, give each episode's rows from its start"),
+    "repeated-column": (WARNING, "[the input repeats the column {column!r}, which is written as "
+        "{renamed!r}|the output has two columns called {column!r}]", ""),
+    # The estimate
+    "training-log": (WITHHELD, "THIS IS THE TRAINING LOG, or overlaps it. The estimate is "
+        "optimistic and its interval is not valid",
+        "evaluate on held-out episodes, or cross-fit with `folds`"),
+    "no-private-file": (WARNING, "the policy's .private file is missing, so only the whole "
+        "training log would be recognised, and not a part of it",
+        "keep the two files together, or make sure yourself that this log is held out"),
+    "not-adjusted": (WARNING, "the fit adjusted for {columns}, and this estimate does not",
+        "see `adjust`"),
+    "no-spend": (WARNING, "the log was read without `spend`, so {column!r} is not estimated", ""),
+    "blocks": (CORRECTED, "with so few episodes, the log is cut into blocks of {rows:,} rows, and "
+        "values are from the blocks' first states", ""),
+    "inferred-episodes": (WARNING, "with no episode column, {count:,} episodes were inferred from "
+        "the rows' order", ""),
+    # Why a log cannot judge a policy
+    "episodes": (WITHHELD, "a verdict needs {least} {unit}, not {count:.0f}",
+        "log more episodes, or more clusters"),
+    "outcomes": (WITHHELD, "every reward or cost in the log is 0",
+        "check that the right column is the reward or the cost, or log until some occur"),
+    "strange": (WITHHELD, "{share:.0%} of the log's states are unlike any that the policy was "
+        "fitted to", "check that the columns have the units and labels that the policy was fitted "
+        "to"),
+    "determined": (WITHHELD, "the state fixes the action, so no other was ever tried there",
+        "leave out of `state` whatever is only known once the action is chosen. If the actions "
+        "follow a fixed rule, vary them at random for a while"),
+    "endless": (WITHHELD, "at discount 1 the policy's episodes do not seem to end",
+        "give a `discount` below 1 or a `horizon`, or mark the endings with `terminal`"),
+    "actions": (WITHHELD, "the log lacks the policy's action in {share:.0%} of the policy's "
+        "decisions", "try the policy's actions some of the time, or fit it with more `caution`"),
+    "support": (WITHHELD, "the policy goes where the log has no rows, in {share:.0%} of its "
+        "decisions", "run the policy on a small scale, or fit one that stays nearer the past "
+        "practice with `caution`"),
+    "evidence": (WITHHELD, "[the interval spans {share:.0%} of the possible returns|the estimate "
+        "rests on too few rows that follow the policy]",
+        "log more episodes that follow the policy, or fit it with more `caution`"),
+    "history": (WITHHELD, "[two estimates disagree by {gap:.3g}|the actions change the logged "
+        "returns in a way that the next state does not show], " + _HISTORY,
+        "add to `state` what earlier steps did, such as the last actions or their total"),
+}
+# fmt: on

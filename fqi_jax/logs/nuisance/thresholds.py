@@ -1,0 +1,22 @@
+"""The thresholds of this folder, each with its reason."""
+
+# A leaf of the logger's tree needs so many rows, and more for many actions, for its shares to mean
+# something. More leaves would seldom be significant.
+LEAF_ROWS, ROWS_PER_ACTION, MAX_LEAVES = 50, 5, 64
+# In a table, so few kinds of mask can each have shares of their own.
+FEW_MASKS = 8
+# Iterative scaling has settled long before so many rounds.
+SCALINGS = 50
+
+# More folds cost time in proportion. A fifth of each training part stops the trees.
+FOLDS, STOPPING = 3, 5
+# Small trees suffice, since they only correct a linear model.
+MOST_TREES, TREE_LEAVES = 200, 12
+
+# The horizon at discount 1, where a chain that never ends would make the system singular.
+LONGEST = 1e9
+# More states are tried by iteration first. Well-mixed ones would fill the factors in, and those
+# are the ones that iterate well.
+FACTORISED_STATES = 2000
+# Far below any interval's width; and enough steps to get there at a discount of 0.998.
+TOLERANCE, KRYLOV_STEPS, BACKUPS = 1e-5, 300, 5000

@@ -1,0 +1,1 @@
+"""What needs both fitting and estimating: `auto`, budgets, rules and cross-fitting."""

@@ -1,0 +1,170 @@
+"""The best policy within a mean spend: the lowest price on spending at which it keeps to it.
+
+A model of the spend stands beside that of the costs, so a price can be tried without a fit. Where
+decisions look ahead, both are fitted again at the price found, until it stays put.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fqi_jax._pytree import replace
+from fqi_jax.logs.doubts import Diagnostic, doubt
+from fqi_jax.logs.estimate import estimators
+from fqi_jax.logs.estimate.analysis import by_step
+from fqi_jax.logs.estimate.evidence import Evidence
+from fqi_jax.logs.estimate.target import TargetPolicy
+from fqi_jax.logs.fit import Shortlist
+from fqi_jax.logs.log import Log
+from fqi_jax.logs.log.prepare import in_blocks
+from fqi_jax.logs.policy import Advisor
+from fqi_jax.logs.policy.price import Offers, Price
+from fqi_jax.logs.search import thresholds as t
+
+SpendOf = Callable[[np.ndarray], float]
+"""The mean discounted spend of an episode, if each of the log's states [M] gets this action."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Budgeted:
+    advisor: Advisor
+    price: Price
+    spend_of: SpendOf
+    spend: float
+    unconstrained: float  # the spend of the best policy with no budget
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "budget": self.price.budget, "price": self.price.rate, "expected_spend": self.spend,
+            "spend_without_budget": self.unconstrained,
+        }  # fmt: skip
+
+    def diagnostics(self) -> Iterator[Diagnostic]:
+        budget = self.price.budget
+        if budget is not None and self.unconstrained > budget > self.spend / (1 - t.UNSPENT):
+            yield doubt("unspent-budget", spend=self.spend, budget=budget)
+
+
+def within_budget(shortlist: Shortlist, name: str) -> Budgeted:
+    """The candidate `name`, with a price. With no budget, that is 0."""
+    log, budget, gauge = shortlist.log, shortlist.config.budget, _Gauge(shortlist)
+    limit, rate, unconstrained = limit_of(log, budget), 0.0, math.nan
+    found: list[tuple[float, Budgeted]] = []
+    for _ in range(t.ROUNDS if gauge.looks_ahead else 1):
+        advisor, priced, offers, spend_of = _fitted_at(shortlist, name, rate, gauge)
+        if not rate:
+            unconstrained = spend_of(offers.best(0))
+        price, spend = lowest_price(lambda x: spend_of(offers.best(x)), limit, offers.typical_rate)  # noqa: B023
+        if spend > limit:
+            if not rate and gauge.looks_ahead:
+                spend = min(spend, gauge.of_cheapest(shortlist, name))
+            if not rate and spend > limit:
+                break
+            rate = max(t.GROWTH * rate, offers.typical_rate)
+            continue
+        change = (offers.best(price) != offers.best(rate))[log.now].mean()
+        advisor = replace(advisor, price=(priced := replace(priced, rate=price)))
+        found.append((change, Budgeted(advisor, priced, spend_of, spend, unconstrained)))
+        if change < t.SETTLED:
+            break
+        rate = min(price, t.GROWTH * max(rate, offers.typical_rate))
+    if not found:
+        raise ValueError(too_low(budget, "policy", spend, unconstrained))
+    return min(found, key=lambda pair: pair[0])[1]
+
+
+def limit_of(log: Log, budget: float | None) -> float:
+    assert log.spend is not None
+    return math.inf if budget is None else budget + t.ROUNDING * float(np.abs(log.spend).mean())
+
+
+def too_low(budget: float | None, what: str, least: float, most: float) -> str:
+    return (
+        f"`budget` is {budget:g}, but the cheapest {what} spends {least:.5g} in a mean episode: "
+        f"give from {least:.5g} to {max(most, least):.5g}, above which it makes no difference"
+    )
+
+
+def lowest_price(
+    spend_at: Callable[[float], float], limit: float, typical: float, halvings: int = t.HALVINGS
+) -> tuple[float, float]:
+    """By bisection; and the spend at it. That is over the `limit` if no price is high enough."""
+    if (spend := spend_at(0)) <= limit:
+        return 0.0, spend
+    low, high = -float(t.OCTAVES), float(t.OCTAVES)
+    spend = spend_at(typical * 2**high)
+    for _ in range(halvings if spend <= limit else 0):
+        middle = (low + high) / 2
+        if (tried := spend_at(typical * 2**middle)) > limit:
+            low = middle
+            continue
+        high, spend = middle, tried
+        if 0 < limit * (1 - t.CLOSE) <= spend:
+            break
+    return typical * 2**high, spend
+
+
+def _fitted_at(
+    shortlist: Shortlist, name: str, rate: float, gauge: "_Gauge"
+) -> tuple[Advisor, Price, Offers, SpendOf]:
+    log, config = shortlist.log, shortlist.config
+    assert log.spend is not None
+    if rate:
+        shortlist = Shortlist(log.but(cost=log.cost + rate * log.spend), config, shortlist.names)
+    advisor = shortlist.advisor(name)
+    masks = advisor.masks_in(log, log.states)
+    action = advisor(log.states, masks).best
+    price = Price(gauge.model(shortlist, name, action), rate, rate, config.budget)
+    offers = Offers(advisor.scorer, price, log.states, masks)
+    return advisor, price, offers, gauge.near(action, offers.spends)
+
+
+class _Gauge:
+    """What policies spend, by the estimator of `evaluate`: a model's bias would miss the budget."""
+
+    def __init__(self, shortlist: Shortlist) -> None:
+        self.log, self.config = shortlist.log.of_spend(), shortlist.config
+        log, discount = self.log, self.config.discount
+        self.looks_ahead, self.tariff = bool(log.discounts(discount).any()), None
+        tariff = log.cost[np.unique(log.action.codes, return_index=True)[1]]
+        if (tariff[log.action.codes] == log.cost).all() and log.episodes == len(log.cost):
+            self.tariff = None if self.looks_ahead else tariff
+        if self.tariff is None:
+            self.evidence = Evidence(in_blocks(by_step(log), discount), discount, self.config.seed)
+
+    def model(self, shortlist: Shortlist, name: str, action: np.ndarray) -> Any:
+        """Of each action's spend, if each state [M] is later given its `action`."""
+        if self.tariff is not None:
+            return self.tariff
+        own = type(shortlist.candidate(name))(self.log, self.config.but(caution=0, pessimism=0))
+        scorer = own.scorer(own.fit_to_follow(action))
+        return scorer if own.is_table else replace(scorer, ranges=None)
+
+    def near(self, action: np.ndarray, spends: np.ndarray | None = None) -> SpendOf:
+        """Best for policies like that of `action` [M], whose model has the `spends` [M, A]."""
+        log, tariff = self.log, self.tariff
+        if tariff is not None:
+            return lambda x: float(np.average(tariff[x[log.now]], weights=log.row_weight))
+        of, fitted = self.evidence, None
+        if self.looks_ahead:
+            fitted = estimators.fitted_values(of, of.supported(TargetPolicy.certain(action)))
+
+        def spend_of(action: np.ndarray) -> float:
+            target = of.supported(TargetPolicy.certain(action))
+            if self.looks_ahead or spends is None:
+                solved = estimators.least_biased(of, target, fitted)
+            else:
+                solved = estimators.quickest(of, target, spends)
+            spend = solved.at_starts[0].value
+            # An estimate of nothing comes out a little to either side.
+            return 0.0 if log.cost.min() >= 0 and spend < t.ROUNDING * log.cost.mean() else spend
+
+        return spend_of
+
+    def of_cheapest(self, shortlist: Shortlist, name: str) -> float:
+        advisor = Shortlist(self.log, self.config, shortlist.names).advisor(name)
+        action = advisor(self.log.states, advisor.masks_in(self.log, self.log.states)).best
+        return self.near(action)(action)

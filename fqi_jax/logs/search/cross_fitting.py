@@ -1,0 +1,53 @@
+"""What a way of fitting is worth, from one log: each fold judges the fit to the others."""
+
+from fqi_jax._checks import check_count
+from fqi_jax.logs.doubts import Diagnostic
+from fqi_jax.logs.estimate import obstacles
+from fqi_jax.logs.estimate.analysis import about_episodes
+from fqi_jax.logs.estimate.comparison import combined, compare
+from fqi_jax.logs.estimate.evidence import Evidence
+from fqi_jax.logs.estimate.target import asking, target_of
+from fqi_jax.logs.estimate.verdict import Intervals, Judgement, judge
+from fqi_jax.logs.fit import FitConfig
+from fqi_jax.logs.log import Log
+from fqi_jax.logs.log.prepare import with_horizon
+from fqi_jax.logs.nuisance import folds
+from fqi_jax.logs.nuisance.blas import blas_threads_for
+from fqi_jax.logs.search.fitting import fit_advisor
+from fqi_jax.logs.search.trials import divisible
+
+
+def cross_fitted(
+    log: Log, config: FitConfig, count: int, resamples: int | None, progress: bool
+) -> tuple[Judgement, list[Diagnostic]]:
+    check_count("folds", count, 2)
+    whole, (log, steps) = log, divisible(log, config.discount)
+    fold = folds(log.units, log.row_weight, count, config.seed)
+    if fold.max() + 1 < count:
+        what = "episodes" if log.cluster is None else "clusters"
+        raise ValueError(f"{count} folds need as many {what}, but the log has {fold.max() + 1}")
+    parts, spent, notes = [], [], dict[str, Diagnostic]()
+    for k in range(count):
+        advisor, _, found = fit_advisor(
+            log.subset((fold != k) & (fold >= 0)), config.but(padded=True)
+        )
+        # Whether a fit keeps its promise is what the folds are about to show.
+        known = {"fallback", "overpromise", *(x.code for x in log.diagnostics)}
+        notes = {x.code: x for x in found if x.code not in known} | notes
+        own = log.subset(fold == k)
+        with blas_threads_for(len(own.cost)):
+            evidence = Evidence(
+                with_horizon(own, steps), config.discount, config.seed, resamples, progress
+            )
+            ask = asking(advisor, own, target := target_of(advisor, own))
+            parts.append(compare(evidence, target, ask)[0])
+            if log.spend is not None:
+                spent.append(compare(evidence.of_spend(), target, ask)[0])
+    every = combined(parts)
+    # Each fold trains the others' policies, which can double the variance.
+    read = Intervals(
+        log.roles.sign, every.units, log.cluster is not None, every.bounds, inflation=2
+    )
+    given = obstacles.of_log(log, every.policy)
+    judgement = judge(read, every, given, combined(spent) if spent else None, config.budget)
+    return judgement, [*log.diagnostics, *notes.values(), *about_episodes(whole, every.units)]

@@ -1,1 +1,0 @@
-"""The saved policy: its advice, and its export."""
