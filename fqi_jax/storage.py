@@ -52,7 +52,7 @@ def save(path: PathLike, policy: Any) -> None:
     with atomic(path) as file:  # which is not replaced unless both can be written
         file.write(content)
         if policy.training.sketch is not None:
-            with atomic(_beside(path), private=True) as second:
+            with atomic(private_path(path), private=True) as second:
                 second.write(_serialised("private", (checksum, policy.training.sketch))[0])
 
 
@@ -64,13 +64,13 @@ def load(path: PathLike, *, model: Model | None = None) -> Any:
     policy, checksum = _read(path, "policy", [model])
     if not isinstance(policy, Policy):
         with contextlib.suppress(OSError, ValueError):  # `evaluate` says when there is none
-            owner, sketch = _read(_beside(path), "private", [])[0]
+            owner, sketch = _read(private_path(path), "private", [])[0]
             if owner == checksum:
                 return replace(policy, training=replace(policy.training, sketch=sketch))
     return policy
 
 
-def _beside(path: PathLike) -> Path:
+def private_path(path: PathLike) -> Path:
     return Path(f"{Path(path).resolve()}{PRIVATE}")
 
 

@@ -26,7 +26,7 @@ class Study(NamedTuple):
 
 
 STUDIES = {
-    "budgets": Study(budgets.trial, list(budgets.PROBLEMS), range(100, 110)),
+    "budgets": Study(budgets.trial, list(budgets.PROBLEMS), range(100, 120)),
     "doses": Study(lambda _, seed: doses.trial(seed), ["dose"], range(100, 110)),
     "rules": Study(rules.trial, list(TABLES), range(100, 105)),
 }

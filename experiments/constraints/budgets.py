@@ -1,6 +1,7 @@
-"""Two problems whose best policy within a budget can be solved for."""
+"""Problems whose best policy within a budget can be solved for."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,34 @@ class Campaign(Constrained):
         return (self.chances * (1 - price * self.worths)).argmax(1)
 
 
+class Groups(Constrained):
+    """Many small groups, each with its own gain from a coupon, which few redeem."""
+
+    budget, discount, COUNT, WORTH = 0.5, 1.0, 200, 10.0
+
+    def __init__(self) -> None:
+        rng = np.random.default_rng(12345)
+        self.states = pd.DataFrame({"group": [f"g{i}" for i in range(self.COUNT)]})
+        self.roles = {"state": ["group"]}
+        self.gains = np.outer(rng.uniform(0, 2, self.COUNT), [0, 0.6, 1])
+        self.redeemed = np.outer(rng.uniform(0.15, 0.25, self.COUNT), [0, 0.5, 1])
+
+    def log(self, rows: int, seed: int) -> pd.DataFrame:
+        rng = np.random.default_rng(seed)
+        s, a = rng.integers(self.COUNT, size=rows), rng.integers(len(ACTIONS), size=rows)
+        return self.states.iloc[s].assign(
+            action=np.take(ACTIONS, a), reward=self.gains[s, a] + rng.normal(0, 0.5, rows),
+            spend=self.WORTH * (rng.random(rows) < self.redeemed[s, a]),
+        )  # fmt: skip
+
+    def worth(self, action: np.ndarray) -> tuple[float, float]:
+        cells = np.arange(self.COUNT), action
+        return self.gains[cells].mean(), self.WORTH * self.redeemed[cells].mean()
+
+    def best_at(self, price: float) -> np.ndarray:
+        return (self.gains - price * self.WORTH * self.redeemed).argmax(1)
+
+
 class Retention(Constrained):
     """An offer earns nothing now. It raises engagement, which earns later and keeps a customer."""
 
@@ -125,7 +154,11 @@ class Retention(Constrained):
         return q.argmax(1)
 
 
-PROBLEMS: dict[str, type[Campaign | Retention]] = {"campaign": Campaign, "retention": Retention}
+PROBLEMS: dict[str, Callable[[], Constrained]] = {
+    "campaign": Campaign,
+    "groups": Groups,
+    "retention": Retention,
+}
 
 
 def trial(name: str, seed: int, rows: int = 20_000) -> dict[str, Any]:

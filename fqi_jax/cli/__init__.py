@@ -51,6 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     warned = set[str]()
 
     def warn(message: object, *source: object, **more: object) -> None:
+        if getattr(getattr(message, "diagnostic", None), "outcome", "") == "refused":
+            return  # it is about to be the error, or the verdict's cause
         if not remove_torn_programs(str(message)) and str(message) not in warned:
             warned.add(str(message))
             report("warning", message)

@@ -39,7 +39,7 @@ COLUMNS = {
 }
 SETTINGS = "max_steps", "date_format", "weight_kind", "ids", "duration_unit"
 OF_FILES = "encoding", "decimal", "sheet"
-READING = (*COLUMNS, *SETTINGS, "horizon", "history", "amounts", *OF_FILES)
+READING = (*COLUMNS, *SETTINGS, "horizon", "history", "amounts", "accept", *OF_FILES)
 FITTING = (
     *("loss", "model", "discount", "caution", "min_count", "pessimism", "iterations", "ridge"),
     *("budget", "depth"),
@@ -57,7 +57,7 @@ def add_commands(commands: Any) -> None:
     add = parser.add_argument
     add("paths", type=Path, nargs="+", metavar="LOG", help=LOG)
     add("--out", type=Path, required=True, metavar="POLICY", help="the file to write")
-    add("--discount", type=float, default=0.99, metavar="G", help="default: 0.99")
+    add("--discount", type=float, metavar="G", help="default: 0.99, or 1 with --outcome")
     add("--loss", default="log", metavar="NAME", help="log (the default), squared, ...")
     add("--model", choices=MODELS, default="auto", help="default: auto, which tries a few")
     add("--depth", type=int, metavar="D", help="of --model rule: how many questions (default: 3)")
@@ -76,7 +76,7 @@ def add_commands(commands: Any) -> None:
     add = parser.add_argument
     add("policy", type=Path)
     add("states", type=Path, help="a table with the state columns; - for standard input")
-    add("--allowed", metavar="COL", help="default: the column that the fit used, if it is there")
+    add("--allowed", metavar="COL", help="default: the column that the fit used")
     add("--values", action="store_true", help="add each action's value; and if the policy has "
         "caution, its gain over the usual action, with a standard error")  # fmt: skip
     add("--at-most", type=capacity, action="append", metavar="LABEL=N",
@@ -98,7 +98,7 @@ def add_commands(commands: Any) -> None:
         add("--rule", metavar="COL", help="in place of POLICY, a column of the actions to take")
         add("--against", type=Path, metavar="POLICY", help="also compare with this policy")
         add("--by", action=OneColumn, metavar="COL", help="also give the gain in each group")
-        add("--discount", type=float, metavar="G", help="default: the policy's, or 0.99")
+        add("--discount", type=float, metavar="G", help="default: the policy's, or as in fit")
         _add_log_flags(parser)
         parser.set_defaults(out=None)
     add("--out", type=Path, required=True, metavar="FILE.html", help="the page to write")
@@ -122,7 +122,7 @@ def _add_log_flags(parser: argparse.ArgumentParser) -> None:
             kind = {"action": "extend", "type": names, "metavar": "A,B"}
         add(f"--{role.replace('_', '-')}", help=text, **kind)
     add("--weight-kind", choices=WEIGHT_KINDS, help="a weight counts observed rows, or unobserved "
-        "ones as in a survey (default: counts, if all are whole)")  # fmt: skip
+        "ones as in a survey (default: sampling)")  # fmt: skip
     add("--max-steps", type=int, metavar="N", help="episodes of N decisions timed out")
     add("--horizon", type=int, metavar="H", help="episodes end after H decisions")
     add("--history", type=int, metavar="K", help="add the episode's last K actions to the state")
@@ -136,15 +136,19 @@ def _add_log_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_file_flags(add: Any) -> None:
+    add("--accept", action="append", metavar="CODE", help="vouch that this doubt is harmless here; "
+        "repeatable")  # fmt: skip
     add("--encoding", metavar="NAME", help="of text files (default: utf-8)")
     add("--decimal", choices=(".", ","), metavar="MARK", help=". or , where a file leaves it open")
     add("--sheet", metavar="NAME", help="of a workbook (default: the first that is visible)")
 
 
 def fit(arguments: argparse.Namespace) -> None:
-    from fqi_jax.logs.output.text import estimate_lines, policy_lines, summary_lines
+    from fqi_jax.logs.output.text import accepted_lines, estimate_lines, policy_lines, summary_lines
+    from fqi_jax.storage import private_path
 
-    _check_out(arguments.out, [], arguments.paths)
+    for out in (arguments.out, private_path(arguments.out)):
+        _check_out(out, [], arguments.paths)
     devices = first_devices(arguments.devices)
     with showing("Reading the log"):
         log = fj.read_log(arguments.paths, **_reading(arguments))
@@ -156,20 +160,18 @@ def fit(arguments: argparse.Namespace) -> None:
     with showing(f"Fitting {len(log.cost):,} rows"):
         policy = fj.fit_log(log, seed=arguments.seed, progress=sys.stderr.isatty(), **options)
     fj.save(arguments.out, policy)
+    found = [*policy.diagnostics, *log.diagnostics, *(estimate.diagnostics if estimate else ())]
     if arguments.json:
-        if estimate:
-            _note_weights(log)
-        found = [*policy.diagnostics, *log.diagnostics, *(estimate.diagnostics if estimate else ())]
         _print_json(policy.summary | (vars(estimate) if estimate else {}), found)
     else:
         hint = "Its value is not known yet: use --folds, or `fqi-jax evaluate` on a held-out log."
         value = ["Cross-fitted:", *estimate_lines(estimate, log.roles)] if estimate else [hint]
-        lines = summary_lines(policy.summary, log.schema) + policy_lines(policy)
-        _print(*lines, f"Wrote {arguments.out}.", *value)
+        lines = summary_lines(policy.summary) + policy_lines(policy)
+        _print(*lines, *accepted_lines(found), f"Wrote {arguments.out}.", *value)
 
 
 def act(arguments: argparse.Namespace) -> None:
-    from fqi_jax.logs.doubts import warn
+    from fqi_jax.logs.doubts import accepted_codes, warn
     from fqi_jax.logs.output.advice import Wish, write_advice
     from fqi_jax.logs.policy.advice import NO_CAUTION
     from fqi_jax.logs.tables.writing import SUFFIXES
@@ -186,7 +188,14 @@ def act(arguments: argparse.Namespace) -> None:
     at_most = dict(arguments.at_most or ())
     if len(at_most) < len(arguments.at_most or ()):
         raise ValueError("--at-most names an action twice")
-    wish = Wish(arguments.allowed, arguments.values, arguments.explore, arguments.seed, at_most)
+    wish = Wish(
+        arguments.allowed,
+        arguments.values,
+        arguments.explore,
+        arguments.seed,
+        at_most,
+        accepted_codes(arguments.accept),
+    )
     reading = {name: getattr(arguments, name) for name in OF_FILES}
     advisor = _load(arguments.policy).advisor
     warn(write_advice(out, advisor, arguments.states, wish, **reading))
@@ -202,10 +211,11 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 
 def report(arguments: argparse.Namespace) -> None:
-    _check_out(arguments.out, [arguments.against], arguments.paths)
+    name = "" if arguments.rule else arguments.paths[0].name
+    _check_out(arguments.out, [arguments.against, arguments.paths[0]], arguments.paths)
     policy, log, options = _to_evaluate(arguments)
     with showing(f"Evaluating on {len(log.cost):,} rows"):
-        estimate = fj.write_report(arguments.out, policy, log, **options)
+        estimate = fj.write_report(arguments.out, policy, log, name=name, **options)
     _print_estimate(arguments, estimate, log)
     if not arguments.json:
         print(f"Wrote {arguments.out}.")
@@ -234,13 +244,13 @@ def _to_evaluate(arguments: argparse.Namespace) -> tuple[Any, Any, dict[str, Any
 
 
 def _print_estimate(arguments: argparse.Namespace, estimate: Any, log: Any) -> None:
-    from fqi_jax.logs.output.text import estimate_lines, summary_lines
+    from fqi_jax.logs.output.text import accepted_lines, estimate_lines, summary_lines
 
     if arguments.json:
-        _note_weights(log)
         _print_json(vars(estimate) | log.summary(), estimate.diagnostics)
     else:
-        _print(*summary_lines(log.summary(), log.schema), *estimate_lines(estimate, log.roles))
+        about = summary_lines(log.summary()) + accepted_lines(estimate.diagnostics)
+        _print(*about, *estimate_lines(estimate, log.roles))
 
 
 def _print(*lines: str) -> None:
@@ -253,14 +263,6 @@ def _print_json(result: dict[str, Any], diagnostics: Sequence[Any]) -> None:
         {"code": x.code, "outcome": x.outcome, "message": with_flags(x.message)} for x in by_code
     ]
     print(as_json(result | {"diagnostics": told}))
-
-
-def _note_weights(log: Any) -> None:
-    """The text says this among its results. JSON has no room for it."""
-    from fqi_jax.logs.output.text import weights_note
-
-    if note := weights_note(log.summary(), log.schema):
-        print(f"fqi-jax: note: {note}", file=sys.stderr)
 
 
 def _reading(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -284,8 +286,10 @@ def _check_out(out: Path, policies: Sequence[Path | None], logs: Sequence[Path] 
 def _is_read(file: os.stat_result, policies: Sequence[Path | None], logs: Sequence[Path]) -> bool:
     """Under any of its names: in a folder, through a link, or as standard input."""
     from fqi_jax.logs.tables.folders import files_of
+    from fqi_jax.storage import private_path
 
-    found = [*filter(None, policies), *(files_of(logs, []) if logs else ())]
+    found = [x for path in filter(None, policies) for x in (path, private_path(path))]
+    found += [*(files_of(logs, []) if logs else ())]
     for path in [*found, *(x for folder in found if folder.is_dir() for x in folder.rglob("*"))]:
         with contextlib.suppress(OSError):  # reading it will say what is wrong
             read = os.fstat(sys.stdin.fileno()) if str(path) == "-" else path.stat()

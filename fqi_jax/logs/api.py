@@ -5,8 +5,8 @@ from typing import Any
 
 from fqi_jax._checks import check_count
 from fqi_jax._files import PathLike, atomic, check_writable
-from fqi_jax.logs.diagnostics import diagnose
-from fqi_jax.logs.doubts import Diagnostic, warn
+from fqi_jax.logs.diagnostics import diagnosed
+from fqi_jax.logs.doubts import Accept, Diagnostic, accepted_codes, warn
 from fqi_jax.logs.estimate.analysis import Analysis, analyse
 from fqi_jax.logs.fit.config import FitConfig, check_seed
 from fqi_jax.logs.log import Log, Schema, prepare
@@ -20,6 +20,7 @@ from fqi_jax.logs.tables import Request, open_table
 
 _AIMS = "cost", "reward", "outcome"
 _OF_FILES = "encoding", "decimal", "sheet"
+_OTHERS = *_OF_FILES, "accept"
 
 
 def read_log(source: Any, **options: Any) -> Log:
@@ -30,7 +31,8 @@ def read_log(source: Any, **options: Any) -> Log:
     `outcome`; and optionally `state`, `next_state`, `episode`, `step`, `terminal`, `truncated`,
     `categorical`, `allowed`, `duration`, `weight`, `propensity`, `cluster`, `spend`, `adjust`,
     `rule` and `by`. The others are `max_steps`, `horizon`, `history`, `amounts`, `date_format`,
-    `weight_kind`, `ids`, `duration_unit`, `encoding`, `decimal` and `sheet`.
+    `weight_kind`, `ids`, `duration_unit`, `encoding`, `decimal` and `sheet`. `accept` has the codes
+    of doubts that are harmless here.
     """
     return _read(source, None, {}, options)
 
@@ -55,13 +57,13 @@ def read_for(policies: Sequence[TablePolicy], source: Any, **options: Any) -> Lo
 
 
 def _columns(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: x for name, x in options.items() if x is not None and name not in _OF_FILES}
+    return {name: x for name, x in options.items() if x is not None and name not in _OTHERS}
 
 
 def _read(
     source: Any, schema: Schema | None, kinds: Mapping[str, bool], options: Mapping[str, Any]
 ) -> Log:
-    given = _columns(options)
+    given, accepted = _columns(options), accepted_codes(options.get("accept"))
     # Minari names its own columns, so what is missing is not known yet.
     unnamed: dict[str, Any] = {"action": "", "cost": None if given.keys() & _AIMS else ""}
     roles = (schema or Schema.of(**unnamed | given)).roles
@@ -73,11 +75,12 @@ def _read(
     table = open_table(source, Request(roles.columns, numeric, False, **of_files))
     try:
         log = read_decisions(table, schema or Schema.of(**{**table.parts[0].roles, **given}), kinds)
-    finally:  # what was noticed on the way may explain an error
+    except ValueError:  # what was noticed on the way may explain it
         warn(table.diagnostics, stacklevel=4)
-    warn(found := [*log.diagnostics, *diagnose(log, table)], stacklevel=4)
-    found = [*table.diagnostics, *found]
-    return log.but(diagnostics=tuple(found), with_unfinished=log.with_unfinished)
+        raise
+    log = diagnosed(log, table).accepting(accepted)
+    warn(log.diagnostics, stacklevel=4)
+    return log
 
 
 def fit_log(
@@ -85,7 +88,7 @@ def fit_log(
     loss: str = "log",
     *,
     model: str = "auto",
-    discount: float = 0.99,
+    discount: float | None = None,
     caution: float | None = None,
     min_count: float = 0,
     pessimism: float = 0,
@@ -100,32 +103,38 @@ def fit_log(
     depth: int | None = None,
     history: int | None = None,
     amounts: bool = False,
+    accept: Accept = None,
 ) -> TablePolicy:
     """A policy from `read_log`'s result. The options are those of `fqi-jax fit`.
 
-    `padded` adds unused rows, so that logs of similar size share one compilation.
-    A table always does so, and the adaptive model has no need to. `devices` share the rows
-    between them, as in `fqi_run`. `progress` shows which candidate `auto` is trying.
+    `discount` is by default 0.99, or 1 for a log with an `outcome`. `padded` adds unused rows, so
+    that logs of similar size share one compilation. A table always does so, and the adaptive model
+    has no need to. `devices` share the rows between them, as in `fqi_run`. `progress` shows which
+    candidate `auto` is trying.
     """
+    log = _checked(log, accept)
+    discount = log.default_discount if discount is None else discount
     config = FitConfig(
         loss, model, discount, caution, min_count, pessimism, iterations, ridge, seed, padded,
         devices, budget, depth,
     )  # fmt: skip
-    policy, found = fit_policy(prepare(_checked(log), horizon, history, amounts), config, progress)
+    policy, found = fit_policy(prepare(log, horizon, history, amounts), config, progress)
     _warn_of_news(found, log)
     return policy
 
 
 def cross_fit(
     log: Log, folds: int = 5, *, resamples: int | None = None, seed: int = 0,
-    progress: bool = False, **options: Any,
+    progress: bool = False, discount: float | None = None, accept: Accept = None, **options: Any,
 ) -> Estimate:  # fmt: skip
     """Fit on all folds of episodes but one, and evaluate on that one, in turn.
 
     It estimates what `fit_log(log, **options)` is worth, given a fold less of data.
     """
     added = {x: options.pop(x) for x in ("horizon", "history", "amounts") if x in options}
-    prepared, config = prepare(_checked(log, resamples), **added), FitConfig(seed=seed, **options)
+    log = _checked(log, accept, resamples)
+    discount = log.default_discount if discount is None else discount
+    prepared, config = prepare(log, **added), FitConfig(discount=discount, seed=seed, **options)
     judgement, found = cross_fitted(prepared, config, folds, resamples, progress)
     _warn_of_news(found, log)
     return estimate_of(judgement, prepared.episodes, found)
@@ -134,27 +143,30 @@ def cross_fit(
 def evaluate_log(
     policy: Any, log: Any, *, discount: float | None = None, against: Any = None,
     horizon: int | None = None, resamples: int | None = None, seed: int = 0, progress: bool = False,
-    by: str | None = None, budget: float | None = None,
+    by: str | None = None, budget: float | None = None, accept: Accept = None,
 ) -> Estimate:  # fmt: skip
     """Estimate `policy`'s value from a `Log`, or from a table with the training log's columns.
 
     `policy` and `against` are each a `TablePolicy`; the name of the log's `rule` column; or a
     function of a pandas frame of states, which returns labels or probabilities. `discount` is by
-    default that of a fitted policy, or else 0.99. With `resamples`, the intervals come from that
-    many refits to resampled episodes. `by` names a column to give each group's gain for. If the
-    log has a `spend`, baselines must be within the `budget`, by default that of a fitted policy.
+    default that of a fitted policy, or else as in `fit_log`. With `resamples`, the intervals come
+    from that many refits to resampled episodes. `by` names a column to give each group's gain for.
+    If the log has a `spend`, baselines must be within the `budget`, by default a fitted policy's.
     """
     return _analysed(
-        policy, log, against, horizon, by, resamples, seed, discount=discount, budget=budget,
-        progress=progress,
+        policy, log, against, horizon, by, resamples, seed, accept, discount=discount,
+        budget=budget, progress=progress,
     )[1]  # fmt: skip
 
 
-def write_report(path: PathLike, policy: Any, log: Any, **options: Any) -> Estimate:
-    """Write the page, and return its estimate. The arguments are those of `evaluate_log`."""
+def write_report(
+    path: PathLike, policy: Any, log: Any, *, name: str = "", **options: Any
+) -> Estimate:
+    """Write the page, and return its estimate. It calls the policy by `name`, such as its file's.
+    The other arguments are those of `evaluate_log`."""
     check_writable(path)
     found, estimate = _analysed(policy, log, **options)
-    page = render(policy, found, estimate)
+    page = render(policy, found, estimate, name)
     with atomic(path, "w") as file:
         file.write(page)
     return estimate
@@ -162,16 +174,17 @@ def write_report(path: PathLike, policy: Any, log: Any, **options: Any) -> Estim
 
 def _analysed(
     policy: Any, log: Any, against: Any = None, horizon: int | None = None, by: str | None = None,
-    resamples: int | None = None, seed: int = 0, **options: Any,
+    resamples: int | None = None, seed: int = 0, accept: Accept = None, **options: Any,
 ) -> tuple[Analysis, Estimate]:  # fmt: skip
     fitted = [x for x in (policy, against) if isinstance(x, TablePolicy)]
     if fitted and not isinstance(log, Log):
         rule = next((x for x in (policy, against) if isinstance(x, str)), None)
-        log = read_for(fitted, log, rule=rule, horizon=horizon, by=by)
+        log = read_for(fitted, log, rule=rule, horizon=horizon, by=by, accept=accept)
     elif not (fitted or callable(policy) or isinstance(policy, str)):
         raise ValueError("this policy was not fitted to a log: evaluate it with fqe_run")
     check_seed(seed)
-    if by not in (None, _checked(log, resamples).roles.by):
+    log = _checked(log, accept, resamples)
+    if by not in (None, log.roles.by):
         raise ValueError(f"for the groups of the column {by!r}, give it to read_log as `by`")
     found = analyse(
         policy, log, against=against, horizon=horizon, resamples=resamples, seed=seed, **options
@@ -182,14 +195,15 @@ def _analysed(
     )
 
 
-def _checked(log: Any, resamples: int | None = None) -> Log:
+def _checked(log: Any, accept: Accept, resamples: int | None = None) -> Log:
     if not isinstance(log, Log):
         raise ValueError(f"log must come from read_log, got {type(log).__name__}")
     if resamples is not None:
         check_count("resamples", resamples, 2)
-    return log
+    return log.accepting(accepted_codes(accept))
 
 
 def _warn_of_news(found: Sequence[Diagnostic], log: Log, stacklevel: int = 4) -> None:
     """Reading the `log` has warned of its own."""
-    warn((x for x in found if x not in log.diagnostics), stacklevel)
+    known = {x.finding for x in log.diagnostics}
+    warn((x for x in found if x.finding not in known), stacklevel)

@@ -1,7 +1,6 @@
 """Whether the action was set for whole groups of episodes, by a column that has no role."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,9 +13,10 @@ from fqi_jax.logs.tables import Table
 from fqi_jax.logs.tables.labels import FRACTION, Labels, name_key
 
 
-def missing_cluster(log: Log, table: Table) -> Iterator[Diagnostic]:
+def missing_cluster(log: Log, table: Table) -> tuple[Diagnostic, np.ndarray] | None:
+    """And each of the table's rows' cluster. An episode in no group is one by itself."""
     if log.cluster is not None or len(log.action.names) < 2 or log.episodes < 4 * GROUP_EPISODES:
-        return
+        return None
     used = {name_key(name) for name in log.schema.replace(by=None).roles.columns}
     # Enough rows for small groups to turn up twice.
     some, found = sample_rows(len(log.cost), max(SCREENED, 8 * math.isqrt(len(log.cost)))), []
@@ -29,9 +29,13 @@ def missing_cluster(log: Log, table: Table) -> Iterator[Diagnostic]:
         if _set_by_group(groups, log.action.codes[some], 1, 2 * IMPURITY):
             groups = _groups(table.labels(name).take(log.source_row))
             if _are_clusters(log, groups):
-                found.append((int(groups.max()) + 1, name))
-    if found:
-        yield doubt("clusters", count=min(found)[0], column=min(found)[1])
+                found.append((int(groups.max()) + 1, name, groups))
+    if not found:
+        return None
+    (count, name, groups), clusters = min(found, key=lambda x: x[0]), np.zeros(len(table), int)
+    first = groups[log.opens][log.episode]
+    clusters[log.source_row] = np.where(first < 0, count + log.episode, first)
+    return doubt("clusters", count=count, column=name), clusters
 
 
 def _groups(cells: Labels) -> np.ndarray:

@@ -30,7 +30,7 @@ def rows_of(log: Log, columns: Sequence[Column], weighted: bool) -> Content:
         state = joint(state, hashed(column))
     choice = joint(state := state[log.now], hashed(log.action))
     whole = joint(choice, hashed(log.roles.sign * log.cost))
-    whole = joint(whole, hashed(log.row_weight)) if weighted else whole
+    whole = joint(whole, hashed(log.row_weight * log.weight_unit)) if weighted else whole
     return Content(state, choice, whole, np.ones(len(whole), int))
 
 

@@ -11,14 +11,17 @@ from fqi_jax.logs.diagnostics.content import Content, twins
 from fqi_jax.logs.diagnostics.thresholds import (
     EVIDENCE,
     FILE_CHANCE,
+    MOST_COPIES,
     NEAR_MISSES,
     NEARLY_ALL,
     OWN_STATES,
+    SCREENED,
     TELLING,
 )
 from fqi_jax.logs.doubts import Diagnostic, doubt
 from fqi_jax.logs.log import Log
 from fqi_jax.logs.tables import Part, Table
+from fqi_jax.logs.tables.labels import name_key
 
 
 def copies(log: Log, table: Table) -> Iterator[Diagnostic]:
@@ -30,13 +33,42 @@ def copies(log: Log, table: Table) -> Iterator[Diagnostic]:
     _, first, kind, count = np.unique(episodes.whole, True, True, True)
     if len(first) == log.episodes:
         return
-    original = first[kind] == np.arange(log.episodes)
-    copied = _copied(log, rows, episodes, original, count[kind])
-    if (found := ~original & copied[first[kind]]).any():
+    source, each = first[kind], np.arange(log.episodes)
+    source = np.where(
+        _copied(log, rows, episodes, source == each, count[kind])[source], source, each
+    )
+    if (source == each).all():
+        source = _by_arrangement(log, table, episodes)
+    if (found := source != each).any():
         copy, starts = int(found.argmax()), log.source_row[log.opens]
-        places = (table.position(int(starts[x])) for x in (copy, first[kind[copy]]))
+        places = (table.position(int(starts[x])) for x in (copy, source[copy]))
         unit = "rows" if log.episodes == len(log.cost) else "episodes"
         yield doubt("copies", *places, count=found.sum(), episodes=log.episodes, unit=unit)
+
+
+def _by_arrangement(log: Log, table: Table, episodes: Content) -> np.ndarray:
+    """The one [E] that each episode is a copy of, or itself. Episodes with few possible values
+    agree by chance, but not as a whole log that repeats, in runs of one length, or by an id."""
+    whole, each = episodes.whole, np.arange(log.episodes)
+    luck, runs = content.surprise(episodes.choice, whole), np.flatnonzero(np.diff(whole)) + 1
+    for times in (x for x in range(MOST_COPIES, 1, -1) if not log.episodes % x):
+        part = log.episodes // times
+        if (whole[part:] == whole[:-part]).all():  # a short pattern that repeats is a design
+            short = any((whole[x:] == whole[:-x]).all() for x in range(1, min(part, SCREENED)))
+            return each % part if luck[:part].sum() > TELLING and not short else each
+    if len(runs) > 2 * EVIDENCE and (times := np.gcd.reduce([*runs, log.episodes])) > 1:
+        varied = len(np.unique(np.diff(runs))) > 2  # a design's runs are alike
+        return each - each % times if varied and luck.sum() > times * TELLING else each
+    used, kinds = set(map(name_key, log.roles.columns)), len(np.unique(whole))
+    for name in (x for x in table.names if name_key(x) not in used and log.episodes < 2**20):
+        with contextlib.suppress(ValueError):  # it was not kept
+            ids = table.labels(name).codes[log.source_row[log.opens]]
+            _, first, same = np.unique(ids, return_index=True, return_inverse=True)
+            copied = first[same] != each
+            is_id = len(first) > max(EVIDENCE * kinds, log.episodes / MOST_COPIES)
+            if is_id and luck[copied].sum() > TELLING and (whole[first[same]] == whole).all():
+                return first[same]
+    return each
 
 
 def _copied_file(table: Table, places: np.ndarray, rows: np.ndarray) -> tuple[Part, ...]:

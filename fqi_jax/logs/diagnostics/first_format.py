@@ -27,7 +27,7 @@ def _hashes(log: Log, columns: list[Column]) -> np.ndarray:
     rows = mixed(_bits(log.action)) + _bits(log.cost)
     for column in columns:
         rows = mixed(rows) + _bits(column)[log.now]
-    return mixed(rows if log.weight is None else mixed(rows) + _bits(log.weight))
+    return mixed(rows if log.weight is None else mixed(rows) + _bits(log.weight * log.weight_unit))
 
 
 def _stretches(rows: np.ndarray) -> np.ndarray:

@@ -33,6 +33,8 @@ GROUP_EPISODES, IMPURITY = 4, 0.15
 
 # Copies. The chance that any two files of a log agree by luck.
 FILE_CHANCE = 1e-4
+# A log is seldom pasted, or joined, more often than this.
+MOST_COPIES = 50
 # An episode with so many states that no other has is not met again by chance.
 OWN_STATES = 5
 # Copies must outnumber by this much the subjects that came twice and fared otherwise.
@@ -40,13 +42,19 @@ NEAR_MISSES = 500
 # A mistake copies nearly all that it touches alike, and the same subjects seldom fare so alike.
 NEARLY_ALL = 0.95
 
-# Outliers need so many rows to stand out from, and are at most this share of them.
-LEAST_ROWS, RARE = 100, 0.005
-# They are this many times further from the median than any other row. Fewer rows off the median
-# than `VARIED` say little of how far rewards can range, so the gap is then squared.
+# Outliers need so many rows to stand out from, and are at most this share of them. One value that
+# recurs may be a code for "missing", which can be far more common.
+LEAST_ROWS, RARE, COMMON_CODE = 100, 0.005, 0.3
+# They are this many times further from the median than any other row. Fewer different rewards than
+# `VARIED` say little of how far they can range, so the gap is then squared.
 GAP, VARIED = 20, 30
+# A value such as 9999 or -99 is seldom a real one, so a smaller gap will do.
+CODE_GAP = 3
 # Below this chance that slips all fall on the last rows of episodes, they are results.
 AT_ENDS = 0.01
+
+# Drop-out. Missing an uneven one costs more than a needless "cannot tell" in one log of a hundred.
+DROPOUT_CHANCE = 0.01
 
 # Overlap. The different rows and episodes that are kept in all, at 16 bytes each; and the most
 # that are episodes, or ids.

@@ -1,22 +1,27 @@
 """From a policy and a held-out log to a judgement."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fqi_jax._checks import Checks
+from fqi_jax._pytree import replace
 from fqi_jax.logs.diagnostics.overlap import overlaps
-from fqi_jax.logs.doubts import Diagnostic, doubt
+from fqi_jax.logs.doubts import Diagnostic, doubt, refuse, with_accepted
 from fqi_jax.logs.estimate import obstacles
 from fqi_jax.logs.estimate.comparison import Comparison, ValueOf, compare, group_rows, in_group
 from fqi_jax.logs.estimate.evidence import Evidence
 from fqi_jax.logs.estimate.target import TargetPolicy, asking, columns_for, target_of
-from fqi_jax.logs.estimate.thresholds import MAX_UNSUPPORTED
+from fqi_jax.logs.estimate.thresholds import BROKEN_OFF, MAX_UNSUPPORTED, STRAYS
 from fqi_jax.logs.estimate.verdict import Intervals, Judgement, judge
 from fqi_jax.logs.fit.config import check_budget
 from fqi_jax.logs.log import Log, prepare
+from fqi_jax.logs.log.offset import centred
 from fqi_jax.logs.log.prepare import hidden_horizon, in_blocks, with_horizon
+from fqi_jax.logs.log.thresholds import MIN_EPISODES
+from fqi_jax.logs.messages import Outcome
 from fqi_jax.logs.policy import Advisor, TablePolicy
 
 
@@ -45,10 +50,11 @@ def analyse(
     advisors = [x.advisor for x in fitted]
     policy, against = (x.advisor if isinstance(x, TablePolicy) else x for x in (policy, against))
     if discount is None:
-        discount = advisors[0].discount if fitted else 0.99
+        discount = advisors[0].discount if fitted else log.default_discount
     Checks().number("discount", discount, 0, 1)
     log = _prepared_for(advisors, log, horizon)
     check_budget(log, budget)
+    log = log.but(diagnostics=checked_for_estimate(log))
     if budget is None and isinstance(policy, Advisor) and policy.price:
         budget = policy.price.budget
     seen = any(overlaps(log, x.advisor.schema.roles, x.training) for x in fitted)
@@ -58,7 +64,8 @@ def analyse(
     target, other = target_of(policy, log), None if against is None else target_of(against, log)
     groups, (flags, unfamiliar) = group_rows(log), _unfamiliar(advisors, log)
 
-    evidence = Evidence(in_blocks(by_step(log), discount), discount, seed, resamples, progress)
+    seen_log, offset = centred(by_step(log), discount)
+    evidence = Evidence(in_blocks(seen_log, discount), discount, seed, resamples, progress)
     found, value_of = compare(evidence, target, ask := asking(policy, log, target))
     if other is not None:
         second = compare(evidence, other, asking(against, log, other), baselines=False)[0]
@@ -66,14 +73,32 @@ def analyse(
     found = found._replace(groups={x: in_group(evidence, target, y) for x, y in groups.items()})
     spent = None if log.spend is None else compare(evidence.of_spend(), target, ask)
     read = Intervals(log.roles.sign, found.units, log.cluster is not None, found.bounds)
+    read = dataclasses.replace(read, offset=offset.at_start if offset else 0)
+    own = [*_not_as_fitted(advisors, log), *flags, *about_episodes(log, found.units)]
+    own = [*evidence.log.diagnostics, *with_accepted(own, log.accepted)]
     given = doubt("strange", share=unfamiliar) if unfamiliar > MAX_UNSUPPORTED else None
-    given = given or obstacles.of_log(evidence.log, found.policy)
+    given = given or obstacles.of_log(evidence.log, found.policy, own)
     judgement = judge(read, found, given, spent and spent[0], budget, training)
-    notes += [*_not_as_fitted(advisors, log), *flags, *about_episodes(log, found.units)]
     return Analysis(
-        judgement, [*evidence.log.diagnostics, *notes], unfamiliar, log, evidence, target, found,
-        read, value_of, spent,
+        judgement, [*own, *with_accepted(notes, log.accepted)], unfamiliar, log, evidence, target,
+        found, read, value_of, spent,
     )  # fmt: skip
+
+
+def checked_for_estimate(log: Log) -> tuple[Diagnostic, ...]:
+    """Two doubts that stop a fit only withhold a verdict, since the logged value still stands."""
+    found = with_accepted([*log.diagnostics, *without_outcomes(log)], log.accepted)
+    lighter = (x.code in ("propensity", "outcomes") and x.outcome == Outcome.REFUSED for x in found)
+    found = tuple(
+        replace(x, outcome=Outcome.WITHHELD) if y else x
+        for x, y in zip(found, lighter, strict=True)
+    )
+    refuse(found)
+    return found
+
+
+def without_outcomes(log: Log) -> list[Diagnostic]:
+    return [] if log.cost.any() else [doubt("outcomes")]
 
 
 def by_step(log: Log) -> Log:
@@ -83,9 +108,12 @@ def by_step(log: Log) -> Log:
 
 def about_episodes(log: Log, units: float) -> Iterator[Diagnostic]:
     if log.roles.episode is None and not log.terminal.all():
-        yield doubt("inferred-episodes", count=log.episodes)
-    if log.cluster is None and (few := obstacles.of_size(units, False)):
-        yield few
+        ends, flagged = np.append(log.opens[1:], True), log.roles.truncated is not None
+        broken = 0 if flagged or log.episodes < MIN_EPISODES else 1 - log.terminal[ends].mean()
+        few = broken < BROKEN_OFF
+        yield doubt("inferred-episodes", count=log.episodes, broken=0 if few else broken, minor=few)
+    if log.cluster is None and (small := obstacles.of_size(units, False)):
+        yield small
 
 
 def _prepared_for(advisors: list[Advisor], log: Log, horizon: int | None) -> Log:
@@ -99,9 +127,12 @@ def _prepared_for(advisors: list[Advisor], log: Log, horizon: int | None) -> Log
 
 
 def _not_as_fitted(advisors: list[Advisor], log: Log) -> Iterator[Diagnostic]:
-    for roles in (x.schema.roles for x in advisors):
+    for advisor in advisors:
+        roles = advisor.schema.roles
         if lost := [x for x in roles.adjust if x not in (*log.roles.state, *log.roles.adjust)]:
-            yield doubt("not-adjusted", columns=", ".join(lost))
+            yield doubt("not-as-fitted", role="adjust", columns=", ".join(lost))
+        if roles.allowed and log.allowed is None and not advisor.stages:
+            yield doubt("not-as-fitted", role="allowed", columns=roles.allowed)
         if roles.spend and log.spend is None:
             yield doubt("no-spend", column=roles.spend)
 
@@ -112,6 +143,7 @@ def _unfamiliar(advisors: list[Advisor], log: Log) -> tuple[list[Diagnostic], fl
     for advisor in advisors:
         states = [column.take(log.now) for column in columns_for(advisor, log)]
         for code, figures, flagged in advisor.unfamiliar(states):
-            notes.append(doubt(code, count=flagged.sum(), logged=len(rows), **figures))
+            if code != "far-state" or flagged.mean() > STRAYS:
+                notes.append(doubt(code, count=flagged.sum(), logged=len(rows), **figures))
             rows |= flagged
     return notes, float(np.average(rows, weights=log.row_weight))

@@ -16,6 +16,7 @@ from fqi_jax.logs.estimate.thresholds import BASELINE_ROWS, MAX_BASELINES, MAX_F
 from fqi_jax.logs.estimate.value import PolicyValue, logged_value, pooled_value, value_of
 from fqi_jax.logs.log import Log
 from fqi_jax.logs.log.actions import typed, typed_actions
+from fqi_jax.logs.log.amounts import OUTER
 
 ValueOf = Callable[[TargetPolicy], PolicyValue | None]
 """Another policy's value, from the same fitted values; or None if it leaves the log."""
@@ -73,8 +74,9 @@ def compare(
 def _fixed_actions(of: Evidence) -> dict[Any, TargetPolicy]:
     """The commonest, if the logger takes them in most kinds of state."""
     log, masks = of.log, of.log.masks()[0]
-    counts = np.bincount(log.action.codes, log.copies)
-    labels, always = typed_actions(log.action.names, log.roles.action), {}
+    names = [x for x in log.action.names if log.amount is None or x not in OUTER]
+    counts = np.bincount(log.action.codes, log.copies, len(names))[: len(names)]
+    labels, always = typed_actions(names, log.roles.action), {}
     for action in np.argsort(-counts, stable=True)[:MAX_BASELINES]:
         allowed = np.ones(log.size, bool) if masks is None else masks[:, action]
         fixed = TargetPolicy.certain(np.where(allowed, action, -1))

@@ -97,6 +97,7 @@ def quickest(of: Evidence, policy: TargetPolicy, q: np.ndarray) -> Solution:
     the values `q` [M, A], which come from other rows."""
     if of.forest is not None:
         return forest(of, policy, None)
+    q = np.pad(q, [(0, 0), (0, len(of.log.action.names) - q.shape[1])], "edge")  # outer amounts
     return lstd(of, policy, None if of.is_table else FittedQ(q, q[:, :0], np.zeros(0)))
 
 

@@ -14,8 +14,9 @@ from fqi_jax.logs.estimate.paths import Paths
 from fqi_jax.logs.estimate.target import Ask, TargetPolicy
 from fqi_jax.logs.estimate.thresholds import LOOP_ROWS, WELL_COVERED
 from fqi_jax.logs.log import Log
+from fqi_jax.logs.log.amounts import OUTER, with_outer_levels
 from fqi_jax.logs.nuisance import BehaviourPolicy
-from fqi_jax.logs.policy.encoders import Standardiser, StateNumbers, stands_alone
+from fqi_jax.logs.nuisance.encoders import Standardiser, StateNumbers, stands_alone
 
 
 class Evidence:
@@ -25,7 +26,10 @@ class Evidence:
         self, log: Log, discount: float, seed: int, resamples: int | None = None,
         progress: bool = False,
     ) -> None:  # fmt: skip
-        self.log = log = log.adjusted()
+        log, levels = log.adjusted(), log.schema.preparation.levels
+        if log.amount is not None and levels[1:] and not {*OUTER} & {*log.action.names}:
+            log = log.but(action=with_outer_levels(log.action, log.amount, levels))
+        self.log = log
         self.discount, self.seed, self.resamples, self.progress = (
             discount,
             seed,

@@ -1,5 +1,7 @@
 """Why a log cannot judge a policy."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from fqi_jax.logs.diagnostics.leaks import state_fixes_action
@@ -10,14 +12,9 @@ from fqi_jax.logs.log import Log
 from fqi_jax.logs.log.thresholds import MIN_EPISODES
 from fqi_jax.logs.messages import Outcome
 
-OF_THE_POLICY = ("episodes", "strange", "endless", "actions", "support", "evidence")
-"""Any other spoils the estimate of every policy, the baselines too."""
 
-
-def of_log(log: Log, found: PolicyValue) -> Diagnostic | None:
-    if not log.cost.any():
-        return doubt("outcomes")
-    if withheld := [x for x in log.diagnostics if x.outcome == Outcome.WITHHELD]:
+def of_log(log: Log, found: PolicyValue, noticed: Iterable[Diagnostic]) -> Diagnostic | None:
+    if withheld := [x for x in noticed if x.outcome == Outcome.WITHHELD]:
         return withheld[0]
     departs = 1 - found.agreement > t.MAX_UNSUPPORTED
     return doubt("determined") if departs and state_fixes_action(log) else None

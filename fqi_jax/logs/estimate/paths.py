@@ -14,7 +14,7 @@ from fqi_jax.logs.estimate.episodes import EpisodeIndex
 from fqi_jax.logs.estimate.target import Ask
 from fqi_jax.logs.log import Column, Log, sample_rows
 from fqi_jax.logs.log.prepare import fixed_length
-from fqi_jax.logs.policy.encoders import Standardiser
+from fqi_jax.logs.nuisance.encoders import Standardiser
 from fqi_jax.logs.tables import Labels
 
 

@@ -18,6 +18,10 @@ WHOLE_RANGE = 0.9
 ENDLESS = 20
 # Differences under these shares of a value, and of a budget, come from rounding.
 ROUNDING, BUDGET_ROUNDING = 1e-4, 1e-3
+# If more of the inferred episodes stop with no flag, the rows are shuffled or interleaved.
+BROKEN_OFF = 0.5
+# A long tail puts this share of any fresh log outside the training log's range.
+STRAYS = 0.01
 # Each baseline and group costs a solve. An action with fewer rows has no variance to speak of.
 MAX_BASELINES, BASELINE_ROWS, MAX_GROUPS = 100, 6, 50
 

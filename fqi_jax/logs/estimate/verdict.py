@@ -14,6 +14,7 @@ from fqi_jax.logs.estimate.comparison import Comparison
 from fqi_jax.logs.estimate.statistic import Statistic
 from fqi_jax.logs.estimate.thresholds import BUDGET_ROUNDING, DISAGREE, ROUNDING
 from fqi_jax.logs.estimate.value import PolicyValue
+from fqi_jax.logs.messages import OF_THE_POLICY
 
 
 class Verdict(enum.StrEnum):
@@ -56,7 +57,7 @@ class Judgement(NamedTuple):
     doubly_robust: Interval
     logged: Interval
     improvement: Gain
-    baselines: dict[Any, Interval]  # by action, the best first
+    baselines: dict[Any, tuple[Interval, Gain]]  # with the gain over the logger; the best first
     over_baseline: Gain | None
     other: tuple[Interval, Gain] | None
     groups: dict[Any, tuple[int, Gain]]  # with their episodes
@@ -76,19 +77,20 @@ class Intervals:
     clustered: bool
     bounds: tuple[float, float]
     inflation: float = 1  # of every variance
+    offset: float = 0  # that the statistics lack, in costs
     among: int = 1  # how many intervals must hold together
 
     def value(self, *estimates: Statistic) -> Interval:
         estimates = tuple(map(self._inside, estimates))
         costs = np.clip([estimates[0].value, *self._span(estimates)], *self.bounds)
-        value, *ends = (self.sign * costs + 0.0).tolist()
+        value, *ends = (self.sign * (costs + self.offset) + 0.0).tolist()
         return Interval(value, min(ends), max(ends))
 
     def of(self, found: PolicyValue) -> Interval:
         return self.value(*found.estimates.values())
 
     def of_spend(self, spent: Comparison) -> "Intervals":
-        return dataclasses.replace(self, sign=1, bounds=spent.bounds)
+        return dataclasses.replace(self, sign=1, bounds=spent.bounds, offset=0)
 
     def gain(self, of: PolicyValue, over: PolicyValue | Statistic, stretch: float = 0) -> Gain:
         others: Iterable[Statistic] = (
@@ -155,7 +157,7 @@ def judge(
         return gain._replace(verdict=Verdict.UNCLEAR) if flattered else gain
 
     # The best of many fixed actions is partly lucky, so their intervals hold together.
-    spoilt = why is not None and why.code not in obstacles.OF_THE_POLICY
+    spoilt = why is not None and why.code not in OF_THE_POLICY
     usable = [x for x, y in always.items() if not (spoilt or read.obstacle(y))]
     ranked = sorted(usable, key=lambda action: always[action].value.value)
     jointly, lead = dataclasses.replace(read, among=len(ranked)), None
@@ -167,6 +169,8 @@ def judge(
             else jointly.gain(policy, always[ranked[0]])
         )
 
+    gains = (jointly.improvement(found._replace(policy=always[x])) for x in ranked)
+    baselines = {x: (jointly.of(always[x]), y) for x, y in zip(ranked, gains, strict=True)}
     other, groups = None, {}
     if found.other is not None:
         gap = read.gain(policy, found.other).unless(training or why or read.obstacle(found.other))
@@ -182,7 +186,7 @@ def judge(
         policy, read.of(policy), {x: read.value(y) for x, y in policy.estimates.items()},
         read.value(*_second_opinion(policy)), read.value(found.logged),
         tempered(read.improvement(found)).unless(None if training else why),
-        {x: jointly.of(always[x]) for x in ranked}, lead, other, groups, spending, bool(training),
+        baselines, lead, other, groups, spending, bool(training),
     )  # fmt: skip
 
 

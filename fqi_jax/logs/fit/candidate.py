@@ -19,12 +19,12 @@ from fqi_jax.logs.fit.amount_ranges import logged_ranges
 from fqi_jax.logs.fit.config import FitConfig
 from fqi_jax.logs.log import Log, cells
 from fqi_jax.logs.log.actions import Stages
-from fqi_jax.logs.log.recurrence import holders, rounded_range, top_coded
+from fqi_jax.logs.log.recurrence import holders, once_an_episode, rounded_range, top_coded
 from fqi_jax.logs.log.thresholds import CROWD, PRIVATE_ROWS
 from fqi_jax.logs.nuisance import BehaviourPolicy
-from fqi_jax.logs.policy.encoders import Standardiser
+from fqi_jax.logs.nuisance.encoders import Standardiser
+from fqi_jax.logs.nuisance.thresholds import FEW_CATEGORIES
 from fqi_jax.logs.policy.scorers import ModelScorer, Scorer
-from fqi_jax.logs.policy.thresholds import FEW_CATEGORIES
 from fqi_jax.logs.tables import Labels
 from fqi_jax.models import Adaptive, Model, Trees
 from fqi_jax.policy import Policy
@@ -73,7 +73,8 @@ class Candidate(abc.ABC):
         if config.caution and not self.has_caution:
             raise ValueError(f"`caution` needs the adaptive model or a table, {found}")
         self.source = log = deconfounded(log, config.seed)  # before its propensities become weights
-        self.log, self.config, self.encoder = log, config, self.encode(log)
+        self.log, self.config = log, config
+        self.encoder = self.encode(log)
         self.obs, self.known = self.encoder(log.states)
         self.masks, self.stages = log.masks()
         self.ranges = None
@@ -81,13 +82,18 @@ class Candidate(abc.ABC):
             self.stages = self.stages and _common_stages(self.stages, log)
             if self.ranks_inputs and len(log.now) >= PRIVATE_ROWS:  # their quantiles are stored
                 for column in self.obs.T:
-                    logged = top_coded(column[log.now])
+                    logged = top_coded(column[log.now], log.episode)
                     column.clip(logged.min(), logged.max(), out=column)
             if log.schema.preparation.amounts:
                 self.ranges = logged_ranges(log, self.obs, config.seed)
                 self.masks = self.ranges.narrowed(self.obs, self.masks)
         if log.propensity is not None:
             self.log = log.but(weight=BehaviourPolicy.of(log, self.obs).fitting_weights())
+
+    @property
+    def shows_cells(self) -> bool:
+        """Whether it holds all of its log's states, however rare."""
+        return False
 
     def encode(self, log: Log) -> Any:
         return Standardiser.of(log, self.ranks_inputs)
@@ -147,11 +153,13 @@ class Candidate(abc.ABC):
         """The range of values is stored, so it must not show the exact extreme cost."""
         settings |= {"model": model, "discount": discount, "ridge": self.config.ridge}
         problem = Problem.of(data, self.config.loss, **settings)
-        if self.is_table or problem.loss.value_range is not None:
+        if self.shows_cells or problem.loss.value_range is not None:
             return problem
         with running_on_host():
             exact = [*map(float, model.default_value_range(*on_host((data, problem.discount))))]
-        bounds = np.array(rounded_range(self.log.cost, *exact), data.cost.dtype)
+        bounds = np.array(
+            rounded_range(once_an_episode(self.log.cost, self.log.episode), *exact), data.cost.dtype
+        )
         return replace(problem, loss=problem.loss.with_range((bounds[0], bounds[1])))
 
 

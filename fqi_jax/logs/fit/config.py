@@ -17,7 +17,7 @@ class FitConfig:
 
     loss: str = "log"
     model: str = "auto"
-    discount: float = 0.99
+    discount: float = 1.0
     caution: float | None = None
     min_count: float = 0
     pessimism: float = 0

@@ -51,7 +51,7 @@ class DoseResponse(Candidate):
         assert log.amount is not None
         rows, middle, span = np.arange(len(log.cost)), np.median(levels), np.ptp(levels) or 1
         taken, levels = (((x - middle) / span).astype(self.obs.dtype) for x in (log.amount, levels))
-        amount = np.append(top_coded(taken), levels[action[log.then]])
+        amount = np.append(top_coded(taken, log.episode), levels[action[log.then]])
         obs = np.column_stack([self.obs[np.append(log.now, log.then)], amount])
         pairs = log.but(now=rows, then=rows + len(rows), action=Labels(0 * rows, [""]))
         data, discount = pairs.encoded(obs, config.discount, episodes=True)

@@ -8,7 +8,7 @@ import numpy as np
 from fqi_jax._checks import float_dtype
 from fqi_jax.logs.fit.candidate import Candidate
 from fqi_jax.logs.fit.thresholds import MAX_CURVATURE, RANDOM_FEATURES
-from fqi_jax.logs.log.recurrence import rounded_range
+from fqi_jax.logs.log.recurrence import span_of
 from fqi_jax.models import Fourier, Linear, Model, RandomFourier
 
 
@@ -24,7 +24,7 @@ class OnFeatures(Candidate):
                 return Linear(unscaled)
             case "fourier":
                 self._check_size(3 ** min(width, 9))
-                bounds = [rounded_range(x, float(x.min()), float(x.max())) for x in self.obs.T]
+                bounds = [span_of(x[self.log.now], self.log.episode, x) for x in self.obs.T]
                 return Fourier(bounds=tuple(np.transpose(bounds)))
             case "mlp":
                 from fqi_jax.models.neural import MLP  # Flax is slow to import

@@ -9,9 +9,9 @@ from fqi_jax.logs.doubts import Diagnostic, doubt
 from fqi_jax.logs.fit.thresholds import CHANCE, EXPLAINED, HISTORY_ROWS, LEAST_ROWS, STANDARD_ERRORS
 from fqi_jax.logs.log import Log, sample_rows
 from fqi_jax.logs.log.cells import row_numbers
+from fqi_jax.logs.nuisance.encoders import Standardiser
 from fqi_jax.logs.nuisance.regression import cross_predict, nested_folds
 from fqi_jax.logs.policy import Advisor
-from fqi_jax.logs.policy.encoders import Standardiser
 
 
 def forgotten_action(

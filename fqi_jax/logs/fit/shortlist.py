@@ -10,12 +10,13 @@ from fqi_jax.logs.fit.features import OnFeatures
 from fqi_jax.logs.fit.table import Lookup
 from fqi_jax.logs.fit.thresholds import LINKED
 from fqi_jax.logs.log import Log, sample_rows
+from fqi_jax.logs.nuisance.encoders import stands_alone
+from fqi_jax.logs.nuisance.thresholds import KEPT_CATEGORIES
 from fqi_jax.logs.policy import Advisor
-from fqi_jax.logs.policy.encoders import stands_alone
-from fqi_jax.logs.policy.thresholds import KEPT_CATEGORIES
 from fqi_jax.logs.tables import Labels
 from fqi_jax.losses import as_loss
 from fqi_jax.models import Adaptive
+from fqi_jax.models.trees.boosting import is_available
 
 # For each model: the candidate that has its inputs, and the method that fits it.
 _MODELS: dict[str, tuple[type[Candidate], str]] = {
@@ -95,7 +96,7 @@ def _by_states(log: Log, config: FitConfig) -> tuple[str, ...]:
     if not Adaptive.serves(as_loss(config.loss)) or len(log.action.names) > Adaptive.max_actions:
         return (*table, "clone") if table else ("random-fourier",)
     if not log.discounts(config.discount).any():
-        return "trees", "adaptive", *table, "clone"
+        return *(("trees",) if is_available() else ()), "adaptive", *table, "clone"
     longer = ("multi-step" if recur else "near-logger",) if _rows_follow_on(log) else ()
     return "adaptive", *longer, *table, "clone"
 

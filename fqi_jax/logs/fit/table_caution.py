@@ -55,14 +55,21 @@ class TableCaution:
             return 0.0
         return float(default_caution(self.residual, self.log.row_weight, logged))
 
-    def applied(self, level: float, fit: Callable[[Transitions], Result]) -> Result:
-        """The cautious fit, whose values are those of its policy by the costs alone."""
+    def applied(self, level: float, fit: Callable[[Transitions], Result], shrink: bool) -> Result:
+        """The cautious fit, whose values are those of its policy by the costs alone. With `shrink`,
+        a noisy cell is first drawn towards its state's mean plus its action's usual advantage."""
         log, variance = self.log, level**2 * self._variances(self.residual)
         usual = usual_action(self.preference[self.state], self.candidates)[self.situation[log.now]]
         state, action = self.state[self.situation[log.now]], log.action.codes
         charge = np.sqrt(variance[state, action] + variance[state, usual]) * (action != usual)
         cost = self.data.cost.copy()
         cost[: len(charge)] += charge
+        if shrink:
+            values = np.where(self.counts > 0, self.plain.params, 0).astype(float)
+            noise = self._variances(self.residual)
+            cost[: len(charge)] += (
+                shrunk(values, noise, self.counts, by_state=True) - values
+            ).ravel()[self.cell]
         result = fit(jax.device_put(replace(self.data, cost=cost)))
 
         charged, own = np.asarray(result.policy.params), self._mean(charge)
@@ -118,6 +125,23 @@ class TableCaution:
         taken = self.state.astype(np.int64) * own.shape[1] + action
         total = chains.discounted_sum(onward[taken], own.ravel()[taken])
         return (onward @ total).reshape(own.shape)
+
+
+def shrunk(means: np.ndarray, noise: np.ndarray, counts: np.ndarray, by_state: bool) -> np.ndarray:
+    """Empirical Bayes (Efron and Morris, 1975) for cells [S, A] whose means have the variances
+    `noise`: each moves to its action's mean, or to that on top of its state's, by as large a share
+    as noise explains of their spread. An exact cell stays."""
+    own = counts / counts.sum(1, keepdims=True).clip(1e-30) if by_state else 0 * counts
+    gaps = means - (own * means).sum(1, keepdims=True)
+    gap_noise = noise * (1 - 2 * own) + (own**2 * noise).sum(1, keepdims=True)
+    weight = counts * (own < 1)
+
+    def over_states(x: np.ndarray) -> np.ndarray:
+        return (weight * x).sum(0) / weight.sum(0).clip(1e-30)
+
+    gaps = gaps - over_states(gaps)
+    signal = over_states(gaps**2 - gap_noise).clip(0)
+    return means - (weight > 0) * gaps * gap_noise / (gap_noise + signal + 1e-300)
 
 
 def _with_dead_ends_as_endings(problem: Problem, data: Transitions, plain: Policy) -> Transitions:

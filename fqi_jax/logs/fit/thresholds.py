@@ -22,7 +22,8 @@ CLONE_ROWS, CLONE_STEPS, CLONE_RIDGE, CLONE_CURVATURE = 20_000, 60, 0.3, 0.05
 
 # A table with fewer states is read at a glance, so its lone ones need no warning.
 FEW_STATES = 20
-# A table with no more logged cells is taken at its word, and gets no caution by default.
+# A table with no more logged cells is taken at its word: by default it gets no caution, and no
+# shrinkage.
 FEW_CELLS = 32
 # How many rows' worth a state's variance borrows from the typical state's.
 POOLED_ROWS = 4

@@ -19,7 +19,7 @@ JOINT = "+"
 
 def read_actions(table: Table, columns: Sequence[str]) -> tuple[Labels, np.ndarray]:
     """Each row's action, and which rows have one."""
-    parts, filled = zip(*(_part(table, column) for column in columns), strict=True)
+    parts, filled = zip(*(_part(table, column, not columns[1:]) for column in columns), strict=True)
     labels, acted = parts[0], np.any(filled, 0)
     if len(parts) > 1:
         number = cells.row_numbers([part.codes for part in parts])
@@ -36,7 +36,7 @@ def too_many_actions(columns: Sequence[str]) -> str:
     return f"{found}; the limit is {MAX_ACTIONS:,}: if they are doses or prices, add `amounts`"
 
 
-def _part(table: Table, column: str) -> tuple[Labels, np.ndarray]:
+def _part(table: Table, column: str, alone: bool) -> tuple[Labels, np.ndarray]:
     """Among numbers, words such as NA mean no action."""
     labels = cells.exact_labels(table, column)
     if len(labels.names) > MAX_ACTIONS + 1:  # about to be refused
@@ -54,7 +54,8 @@ def _part(table: Table, column: str) -> tuple[Labels, np.ndarray]:
     counts_up = len(ids) == count and max(ids) - min(ids) < 2 * count
     rare = count > MANY_IDS and acted.sum() < ID_ROWS * count
     if MANY_AMOUNTS < count <= MAX_ACTIONS and (rare or not counts_up):
-        table.note("many-amounts", column=column, count=count)
+        usable = alone and np.isfinite(table.numbers(column)[acted]).all()
+        table.note("many-amounts", column=column, count=count, numbers="numbers" if usable else "")
     return labels, acted
 
 

@@ -17,6 +17,8 @@ from fqi_jax.logs.log.thresholds import (
 from fqi_jax.logs.tables import Labels, Part, Table, columns
 from fqi_jax.logs.tables.labels import MISSING
 
+OUTER = "less", "more"
+
 
 def read_amounts(table: Table, column: str) -> np.ndarray:
     """[N], with NaN in the rows that have no action."""
@@ -30,6 +32,14 @@ def read_amounts(table: Table, column: str) -> np.ndarray:
 def of_labels(labels: Labels) -> np.ndarray:
     """The same, from labels that are read already."""
     return read_amounts(_as_table(labels), "action")[labels.codes]
+
+
+def are_amounts(labels: list[str]) -> bool:
+    try:
+        of_labels(Labels.of(labels))
+    except ValueError:
+        return False
+    return True
 
 
 def _as_table(labels: Labels) -> Table:
@@ -86,6 +96,15 @@ def as_actions(amount: np.ndarray, levels: Sequence[float], spelled: Labels | No
     middles = np.add(levels[1:], levels[:-1]) / 2
     codes = np.where(np.isnan(amount), len(names), np.searchsorted(middles, amount))
     return Labels(codes.astype(np.int32), [*names, ""]).tidied()
+
+
+def with_outer_levels(action: Labels, amount: np.ndarray, levels: Sequence[float]) -> Labels:
+    """An end level reaches as far out as in. Amounts beyond that are two further actions, which no
+    policy takes, so that it is not credited with them."""
+    low, high = 1.5 * levels[0] - levels[1] / 2, 1.5 * levels[-1] - levels[-2] / 2
+    count, names = len(action.names), [*action.names, *OUTER]
+    codes = np.where(amount < low, count, np.where(amount > high, count + 1, action.codes))
+    return Labels(codes.astype(np.int32), names) if codes.max() >= count else action
 
 
 def binned(labels: Labels, levels: Sequence[float]) -> Labels:

@@ -60,7 +60,7 @@ def ids(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
     else:
         codes, names = labels = exact_labels(table, column)
         table.require(column, ~labels.mask(bool), "")
-        note_missing(table, column, labels)
+        note_missing(table, column, labels, joins_rows=True)
         names = list(map(label_key, names))
     return codes, np.fromiter(map(zlib.crc32, map(str.encode, names)), np.uint32)[codes]
 
@@ -87,11 +87,8 @@ def outcomes(table: Table, column: str) -> np.ndarray:
     return values
 
 
-def costs(table: Table, column: str, needed: np.ndarray, acted: np.ndarray) -> np.ndarray:
-    """Of all the rows. They belong to the row's own action."""
+def costs(table: Table, column: str, needed: np.ndarray) -> np.ndarray:
     values, rule = outcomes(table, column), f"{NOT_A_NUMBER}, of size at most {LARGEST:g}"
-    if (lost := ~acted & (np.abs(values) > 0)).any():
-        table.note("reward-without-action", lost.argmax(), column=column)
     return _checked(table, column, values, np.abs(values) <= LARGEST, needed, rule)
 
 
@@ -259,10 +256,12 @@ def row_numbers(columns: Sequence[np.ndarray]) -> np.ndarray:
     return numbers
 
 
-def note_missing(table: Table, column: str, cells: Labels) -> None:
+def note_missing(table: Table, column: str, cells: Labels, joins_rows: bool = False) -> None:
     for name in cells.names:
         if name.lower() in MISSING - {"", "none"} or _SHEET_ERROR.fullmatch(name):
-            return table.note("missing-as-label", quote=repr(name), column=column)
+            return table.note(
+                "missing-as-label", quote=repr(name), column=column, minor=not joins_rows
+            )
     return None
 
 

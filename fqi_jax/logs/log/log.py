@@ -12,7 +12,7 @@ from fqi_jax._pytree import replace
 from fqi_jax.data import Transitions
 from fqi_jax.data.gathered import Gathered
 from fqi_jax.logs import WEIGHT_KINDS
-from fqi_jax.logs.doubts import Diagnostic
+from fqi_jax.logs.doubts import Diagnostic, refuse, with_accepted
 from fqi_jax.logs.log import amounts, cells
 from fqi_jax.logs.log.actions import Stages, allowed_masks, too_many_actions, typed
 from fqi_jax.logs.log.observations import observations, own_numbers
@@ -53,6 +53,9 @@ class Log:
     allowed: Labels | None = None  # [M], lists of actions
     rule: Labels | None = None  # [M], the actions of a policy to evaluate
     adjust: Sequence[cells.Column] = ()  # each [M], for `roles.adjust`
+    weight_unit: float = 1.0  # what a weight of 1 was in the table
+    source: str = ""  # the table's name
+    accepted: frozenset[str] = frozenset()  # codes of diagnostics
     with_unfinished: "Log | None" = None  # also the decisions that lack a next state
 
     def __repr__(self) -> str:
@@ -90,9 +93,8 @@ class Log:
 
     @property
     def counted(self) -> bool:
-        """Whether the weights count rows. Unless the user has said, whole ones do."""
-        kind = self.schema.conventions.weight_kind
-        return bool((self.row_weight % 1 == 0).all()) if kind is None else kind == "counts"
+        """Whether the weights count rows that were observed."""
+        return self.schema.conventions.weight_kind == "counts"
 
     @property
     def copies(self) -> np.ndarray:
@@ -112,6 +114,11 @@ class Log:
     def reveals_rows(self) -> bool:
         """Whether a table of its states would be little more than a copy of it."""
         return len(self.cost) >= PRIVATE_ROWS and 2 * self.recurrence.lone > self.recurrence.states
+
+    @property
+    def default_discount(self) -> float:
+        """A final result is worth no less for a longer course of treatment."""
+        return 0.99 if self.roles.outcome is None else 1.0
 
     def discounts(self, discount: float) -> np.ndarray:
         """What each row [N] multiplies the next state's value by."""
@@ -159,6 +166,7 @@ class Log:
         `action.names`. A log with durations needs the `discount` that the fit will have.
         """
         self.check_actions()
+        refuse(self.diagnostics)
         if self.duration is not None and not discount:
             raise ValueError("a log with durations needs the `discount` of the fit, above 0")
         log = self.but(action=own_numbers(self.action))
@@ -204,12 +212,21 @@ class Log:
         changes.setdefault("with_unfinished", None)
         return dataclasses.replace(self, **changes)
 
+    def accepting(self, codes: frozenset[str]) -> "Log":
+        """With those doubts taken as harmless."""
+        if not (codes := codes | self.accepted):
+            return self
+        guessed = "clusters" in codes and self.roles.cluster is None
+        return self.but(
+            accepted=codes, diagnostics=with_accepted(self.diagnostics, codes),
+            cluster=None if guessed else self.cluster,
+            with_unfinished=self.with_unfinished and self.with_unfinished.accepting(codes),
+        )  # fmt: skip
+
     def take(self, rows: np.ndarray) -> "Log":
         """The decisions where the mask `rows` is true, with all the states."""
         places = np.flatnonzero(rows)
         kept = {name: x.take(places) for name in _PER_ROW if (x := getattr(self, name)) is not None}
-        if self.weight is not None:  # a part's weights may be whole by chance
-            kept["schema"] = self.schema.replace(weight_kind=WEIGHT_KINDS[not self.counted])
         return self.but(episode=cells.levels_of(self.episode[rows]), **kept)
 
     def subset(self, rows: np.ndarray) -> "Log":
@@ -246,6 +263,8 @@ class Log:
             told["weight_kind"] = WEIGHT_KINDS[not self.counted]
         if levels := self.schema.preparation.levels:
             told["levels"] = list(levels)
+        if self.counted:
+            told["rows_counted"] = round(self.copies.sum())
         if self.cluster is not None:
             told["clusters"] = int(self.units.max()) + 1
         return counts | {"left_out": self.left_out, "episodes": self.episodes} | told

@@ -18,8 +18,6 @@ from fqi_jax.logs.log.thresholds import (
 from fqi_jax.logs.log.timeline import steps_taken
 from fqi_jax.logs.tables import Labels
 
-UNFINISHED = "not terminal, but with no next state"
-
 
 def prepare(
     log: Log, horizon: int | None = None, history: int | None = None, amounts: bool = False,
@@ -43,21 +41,33 @@ def prepare(
 
 
 def _finished(log: Log) -> Log:
+    given = (x for x in (log.cost, log.weight, log.propensity, log.spend) if x is not None)
     unfinished = ~log.terminal & (log.now == log.then)
-    given = (log.cost, log.weight, log.propensity, log.spend)
-    if any(np.isnan(x[~unfinished]).any() for x in given if x is not None):
-        cause = "makes decisions of last rows that lack a number: give it to read_log, to see which"
-        raise ValueError(f"`horizon` {cause}")
-    if not (count := int(unfinished.sum())):
+    lost = np.any([np.isnan(x) for x in given], 0) & ~unfinished
+    if not (unfinished | lost).any():
         return log
-    if unfinished.all():
+    found, endings = log.diagnostics, np.zeros_like(lost)
+    if log.terminal.any() and unfinished.sum() > MANY_UNFINISHED * len(unfinished):
+        endings = _endings_beside(log, unfinished) & ~lost
+        counts = {"count": unfinished.sum(), "rows": len(lost), "endings": endings.sum()}
+        found += (doubt("no-next-state", **counts),)
+    if (dropped := unfinished | lost | endings).all():
         raise ValueError("the log has no row with an action and an outcome")
-    found = log.diagnostics
-    if log.terminal.any() and count > MANY_UNFINISHED * len(unfinished):
-        found += (doubt("no-next-state", count=count, rows=len(unfinished)),)
-    left_out = log.left_out | {UNFINISHED: count}
-    kept = log.take(~unfinished)
-    return kept.but(schema=log.schema, left_out=left_out, diagnostics=found, with_unfinished=log)
+    reasons = {
+        "not terminal, but with no next state": unfinished, "terminal, to match those": endings,
+        "the last decision of an episode with no result": lost,
+    }  # fmt: skip
+    left_out = log.left_out | {why: int(rows.sum()) for why, rows in reasons.items() if rows.any()}
+    return log.take(~dropped).but(left_out=left_out, diagnostics=found, with_unfinished=log)
+
+
+def _endings_beside(log: Log, unfinished: np.ndarray) -> np.ndarray:
+    """As large a share of the terminal rows at each step as is lost of the others. Leaving out only
+    those that went on would overstate the chance of ending."""
+    step = steps_taken(log.opens)
+    share = np.bincount(step, unfinished) / np.bincount(step, ~log.terminal).clip(1)
+    evenly = np.cumsum(log.terminal) * (5**0.5 - 1) / 2 % 1  # by the golden ratio
+    return log.terminal & (evenly < share[step])
 
 
 def _with_amounts(log: Log, levels: tuple[float, ...]) -> Log:
@@ -71,7 +81,8 @@ def _with_amounts(log: Log, levels: tuple[float, ...]) -> Log:
 def _with_history(log: Log, history: int | None) -> Log:
     schema = log.schema.replace(history=history)
     action = log.action if log.amount is None else log.amount
-    before, after = (earlier_actions(schema, action, log.opens, x) for x in (False, True))
+    rows, step = np.arange(len(log.now)), steps_taken(log.opens)
+    before, after = (earlier_actions(schema, action, (rows + x - 1, step + x)) for x in (0, 1))
     source = np.zeros(log.size, int)
     source[log.then], source[log.now] = np.arange(2 * len(log.now)).reshape(2, -1)
     added = [cells.joined(*pair).take(source) for pair in zip(after, before, strict=True)]
@@ -80,13 +91,13 @@ def _with_history(log: Log, history: int | None) -> Log:
 
 
 def earlier_actions(
-    schema: Schema, action: cells.Column, opens: np.ndarray, ahead: bool = False
+    schema: Schema, action: cells.Column, latest: tuple[np.ndarray, np.ndarray]
 ) -> list[cells.Column]:
-    """The columns `schema.previous`, for rows [N] in time order. An amount stays a number. With
-    `ahead` they are those of the state after each row."""
-    step, rows, columns = steps_taken(opens), np.arange(len(opens)), list[cells.Column]()
-    for lag in np.arange(schema.preparation.history or 0) + (not ahead):
-        source, known = (rows - lag).clip(min=0), step >= lag
+    """The columns `schema.previous`, from actions in time order. `latest` has each state's last
+    action, and how many its episode has had. An amount stays a number."""
+    columns = list[cells.Column]()
+    for lag in range(schema.preparation.history or 0):
+        source, known = (latest[0] - lag).clip(min=0), latest[1] > lag
         if not isinstance(action, Labels):
             columns.append(np.where(known, action[source], np.nan))
             continue

@@ -1,6 +1,7 @@
 """From a table and the roles of its columns to a log of decisions."""
 
 import csv
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from fqi_jax.logs.log.outcome import to_outcomes
 from fqi_jax.logs.log.prepare import prepare
 from fqi_jax.logs.log.schema import Roles, Schema
 from fqi_jax.logs.log.thresholds import LARGE, MOST_BARRED
-from fqi_jax.logs.log.timeline import timeline
+from fqi_jax.logs.log.timeline import Timeline, timeline
 from fqi_jax.logs.log.totals import check_totals
 from fqi_jax.logs.tables import Labels, Table
 
@@ -27,7 +28,8 @@ def read_decisions(table: Table, schema: Schema, kinds: Mapping[str, bool]) -> L
     roles, ids, hashes = schema.roles, np.zeros(len(table), int), None
     if roles.episode is not None:
         ids, hashes = cells.ids(table, roles.episode)
-    in_time, earned, unused = timeline(table, schema, ids, acted), None, None
+    in_time = every_row = timeline(table, schema, ids, acted)
+    earned, unused = np.zeros(len(table)), None
     if roles.outcome is not None:
         in_time, earned, unused = to_outcomes(table, roles.outcome, in_time, acted)
     order, start, last, terminal = in_time
@@ -46,7 +48,9 @@ def read_decisions(table: Table, schema: Schema, kinds: Mapping[str, bool]) -> L
     if not (needed := in_table(decided & ~unfinished)).any():
         raise ValueError(f"{table.name} has no row with an action and an outcome")
     rows, goes_on = order[decided], goes_on & ~unfinished
-    cost = _costs(table, roles, needed, acted, earned)
+    amounts_in = functools.partial(_amounts, table, needed=needed, rows=every_row, acted=acted)
+    earned = amounts_in(roles.reward) if roles.reward is not None else earned
+    cost = -earned if roles.cost is None else amounts_in(roles.cost) - earned
     check_totals(table, action, cost)
 
     # The states are those of the `shown` rows, and then the next states of the `followed` ones.
@@ -69,10 +73,11 @@ def read_decisions(table: Table, schema: Schema, kinds: Mapping[str, bool]) -> L
         schema.replace(horizon=None, history=None), states, now, then, action.take(rows),
         cost[rows], terminal[decided], np.cumsum(opens) - 1, rows.astype(np.int32),
         {why: count for why, count in reasons.items() if count},
-        amount=None if amount is None else amount[rows],
+        source=table.name, amount=None if amount is None else amount[rows],
+        spend=None if roles.spend is None else amounts_in(roles.spend)[rows],
         id_hash=None if hashes is None else hashes[rows],
     )  # fmt: skip
-    log = log.but(**_other_columns(log, table, needed, shown, acted))
+    log = log.but(**_other_columns(log, table, needed, shown))
     return prepare(log, schema.preparation.horizon, schema.preparation.history)
 
 
@@ -91,17 +96,19 @@ def _actions(table: Table, schema: Schema) -> tuple[Schema, Labels, np.ndarray, 
     return schema.replace(levels=levels), action, ~np.isnan(amount), amount
 
 
-def _costs(
-    table: Table, roles: Roles, needed: np.ndarray, acted: np.ndarray, earned: np.ndarray | None
+def _amounts(
+    table: Table, column: str, needed: np.ndarray, rows: Timeline, acted: np.ndarray
 ) -> np.ndarray:
-    """Of all the rows: what they cost, less what they `earned` or their reward."""
-    if roles.reward is not None:
-        earned = cells.costs(table, roles.reward, needed, acted)
-    if roles.cost is None:
-        assert earned is not None
-        return -earned
-    cost = cells.costs(table, roles.cost, needed, acted)
-    return cost if earned is None else cost - earned
+    """Of all the rows. That of a closing row, which has no action, goes to the decision before."""
+    values, order = cells.costs(table, column, needed), rows.order
+    at = np.flatnonzero(~acted[order] & ~rows.start & (np.abs(values[order]) > 0))
+    if len(closing := order[at]):
+        if len(at) > 1 and (values[closing] == values[order[at - 1]]).all():
+            table.note("closing-repeat", closing.min(), column=column)
+        else:
+            table.note("closing-row", closing.min(), column=column, count=len(at))
+            values[order[at - 1]] += values[closing]
+    return values
 
 
 def _spelled_out(table: Table, roles: Roles, kinds: Mapping[str, bool]) -> dict[str, Any]:
@@ -151,17 +158,18 @@ def _states(
     return found or cells.no_state(int(shown.sum()))
 
 
-def _other_columns(
-    log: Log, table: Table, needed: np.ndarray, shown: np.ndarray, acted: np.ndarray
-) -> dict[str, Any]:
+def _other_columns(log: Log, table: Table, needed: np.ndarray, shown: np.ndarray) -> dict[str, Any]:
     roles, said, rows, found = log.roles, log.schema.conventions, log.source_row, dict[str, Any]()
     if roles.weight is not None:
         found["weight"] = weight = cells.weights(table, roles.weight, needed)[rows]
         if not (weight > 0).any():
             raise ValueError(f"{table.name}: column {roles.weight!r} gives every row a weight of 0")
-        if said.weight_kind == "sampling":  # their scale means nothing: they count as Kish's rows
-            weight /= np.nanmax(weight)
-            weight *= np.nansum(weight) / np.nansum(weight**2)
+        if said.weight_kind is None and (weight > 1).any() and not (weight % 1 > 0).any():
+            table.note("weights", column=roles.weight)
+        if not log.counted:  # their scale means nothing, so they add up to Kish's effective rows
+            most = np.nanmax(weight)
+            found["weight_unit"] = most * np.nansum((weight / most) ** 2) / np.nansum(weight / most)
+            weight /= found["weight_unit"]
     if roles.duration is not None:
         ongoing = needed.copy()
         ongoing[rows[log.terminal]] = False  # nothing follows to be discounted
@@ -183,8 +191,6 @@ def _other_columns(
         found["cluster"] = _clusters(log, table, roles.cluster, rows)
     if roles.by is not None:
         found["by"] = table.labels(roles.by).take(rows)
-    if roles.spend is not None:
-        found["spend"] = cells.costs(table, roles.spend, needed, acted)[rows]
     if roles.adjust:
         found["adjust"] = _adjusters(log, table, shown)
     return found

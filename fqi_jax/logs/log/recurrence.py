@@ -46,12 +46,21 @@ def holders(
     return np.bincount(codes, copies)
 
 
-def top_coded(values: np.ndarray) -> np.ndarray:
+def top_coded(values: np.ndarray, episode: np.ndarray) -> np.ndarray:
     """With the few most extreme moved in to the next, for a model that stores quantiles."""
-    if len(values) < PRIVATE_ROWS:
+    each = once_an_episode(values, episode)
+    if len(each := each[~np.isnan(each)]) < PRIVATE_ROWS:
         return values
-    ends = [CROWD - 1, len(values) - CROWD]
-    return values.clip(*np.partition(values, ends)[ends])
+    ends = [CROWD - 1, len(each) - CROWD]
+    return values.clip(*np.partition(each, ends)[ends])
+
+
+def once_an_episode(values: np.ndarray, episode: np.ndarray) -> np.ndarray:
+    """A patient's weight is in all of their rows, yet theirs alone. A log of few episodes has no
+    crowd to hide one in, and is left as it is."""
+    if episode[-1] + 1 < PRIVATE_ROWS:
+        return values
+    return values[np.append(True, (values[1:] != values[:-1]) | (episode[1:] != episode[:-1]))]
 
 
 def rounded_range(values: np.ndarray, low: float, high: float) -> tuple[float, float]:
@@ -59,9 +68,18 @@ def rounded_range(values: np.ndarray, low: float, high: float) -> tuple[float, f
     to a round number, by up to a tenth of the width."""
     if not 0 < (width := high / 2 - low / 2) < math.inf:
         return low, high
-    step = 10.0 ** math.floor(math.log10(width / 5))
+    power = 10.0 ** math.floor(math.log10(width / 5))
+    step = power * max(x for x in (1, 2, 5) if x == 1 or x * power <= width / 5)
     rare = [(values == end.reduce(values)).sum() < CROWD for end in (np.fmin, np.fmax)]
     return (
         step * math.ceil(low / step - 1.001) if rare[0] and low else low,
         step * math.floor(high / step + 1.001) if rare[1] and high else high,
     )
+
+
+def span_of(
+    values: np.ndarray, episode: np.ndarray, within: np.ndarray | None = None
+) -> tuple[float, float]:
+    """The rounded range of a column [N]; or of more numbers that it lies `within`."""
+    ends = (float(end.reduce(values if within is None else within)) for end in (np.fmin, np.fmax))
+    return rounded_range(once_an_episode(values, episode), *ends)

@@ -30,6 +30,12 @@ MOST_BARRED = 0.5
 IDLE_ROWS = 20
 # Leaving out this share of the decisions raises the apparent chance of ending by as much.
 MANY_UNFINISHED = 0.05
+# A fault in a smaller share of the episodes moves a mean by less than its noise, as a rule. A row
+# joined across a missing step is only blurred, so there may be more of those.
+FEW_EPISODES, FEW_SKIPS = 0.01, 0.1
+# Costs are centred if their size is this many times their spread. Single precision, and tolerances
+# that go by the size, would blur the differences.
+OFFSET_RATIO = 30
 # With fewer episodes an interval is not sound. Fewer that average so many rows are cut into blocks.
 MIN_EPISODES, LONG_EPISODE, BLOCKS = 20, 100, 50
 

@@ -7,6 +7,7 @@ import numpy as np
 from fqi_jax.logs.log import cells
 from fqi_jax.logs.log.episodes import episode_numbers, padding
 from fqi_jax.logs.log.schema import Schema
+from fqi_jax.logs.log.thresholds import FEW_SKIPS
 from fqi_jax.logs.tables import Table
 from fqi_jax.logs.tables.spelling import readings_as_times
 
@@ -94,7 +95,8 @@ def _time_order(
     hint = hint if roles.episode else "step: name the `episode` column too"
     table.require(column, repeated, f"is repeated {hint}")
     if not (roles.next_state or roles.duration) and 0 < (gaps > 1).sum() < (gaps == 1).sum():
-        table.note("skipped-step", order[1:][gaps > 1][0], column=column)
+        few = (gaps > 1).mean() < FEW_SKIPS
+        table.note("skipped-step", order[1:][gaps > 1][0], column=column, minor=few)
     firsts = np.append(step[order[:1]], step[order[1:]][np.diff(episode[order]) > 0])
     late = firsts > np.fmin.reduce(step)
     if late.any() and np.ptp(step[acted]) + 1 == schema.preparation.horizon:

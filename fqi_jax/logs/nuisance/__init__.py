@@ -1,4 +1,4 @@
-"""What fits and estimates both need and neither keeps: splits, regressions and the logger."""
+"""What fits and estimates share: encoders, splits, regressions and the model of the logger."""
 
 from fqi_jax.logs.nuisance.behaviour import BehaviourPolicy
 from fqi_jax.logs.nuisance.regression import folds

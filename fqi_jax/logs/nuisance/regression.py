@@ -7,7 +7,7 @@ import numpy as np
 
 from fqi_jax.logs.log import sample_rows
 from fqi_jax.logs.nuisance.thresholds import FOLDS, MOST_TREES, STOPPING, TREE_LEAVES
-from fqi_jax.models.trees.boosting import LEAF_ROWS, PATIENCE, SETTINGS, library
+from fqi_jax.models.trees.boosting import LEAF_ROWS, PATIENCE, SETTINGS, is_available, library
 
 Predict = Callable[[np.ndarray], np.ndarray]
 
@@ -62,6 +62,8 @@ def boosted(
     """Trees from the outputs `start`, as many as the rows where `stops` approve; or None."""
     train, test = (_some_of(x & (weight > 0)) for x in (~stops, stops))
     if len(train) < 4 * LEAF_ROWS or not len(test) or not np.ptp(inputs[train], 0).any():
+        return None
+    if not is_available():  # the linear model alone is rougher, but no less valid
         return None
     small = {
         "num_leaves": TREE_LEAVES,

@@ -1,5 +1,13 @@
 """The thresholds of this folder, each with its reason."""
 
+# The inputs are held as one dense array.
+MAX_INPUTS, MAX_NUMBERS = 2000, 2**29
+# The commonest labels of a column that get an indicator: in the self-tuning model, whose time grows
+# with its inputs, and in the others.
+KEPT_CATEGORIES, MAX_CATEGORIES = 200, 1000
+# A column with more labels, or with this share of its rows under rare ones, will bring new ones.
+FEW_CATEGORIES, POOLED = 32, 0.05
+
 # A leaf of the logger's tree needs so many rows, and more for many actions, for its shares to mean
 # something. More leaves would seldom be significant.
 LEAF_ROWS, ROWS_PER_ACTION, MAX_LEAVES = 50, 5, 64

@@ -14,7 +14,16 @@ from fqi_jax.logs.doubts import Diagnostic
 from fqi_jax.logs.log.actions import by_column, typed
 from fqi_jax.logs.log.schema import STEPS_LEFT
 from fqi_jax.logs.policy import Advisor
-from fqi_jax.logs.policy.advice import Advice, Tally, action_names, advise, gain_names, request_for
+from fqi_jax.logs.policy.advice import (
+    Advice,
+    Tally,
+    action_names,
+    advise,
+    caveats,
+    gain_names,
+    needs_caveats,
+    request_for,
+)
 from fqi_jax.logs.policy.capacity import ration
 from fqi_jax.logs.policy.past import Past, lacks_past, past_columns, past_of
 from fqi_jax.logs.tables import File, Part, Table, columns, opened
@@ -30,6 +39,8 @@ class Wish(NamedTuple):
     explore: float | None = None
     seed: int | None = None
     at_most: Mapping[str, int] | None = None
+    accept: frozenset[str] = frozenset()
+    caveats: bool = False  # whether any row has one, and so the output a column for them
 
 
 def write_advice(
@@ -39,12 +50,14 @@ def write_advice(
     suffix, notes = ".csv" if out is None else out.suffix.lower(), list[Diagnostic]()
     nothing = Advice.of_no_rows(len(advisor.labels), wish.values and bool(advisor.scorer.caution))
     with opened([states], request_for(advisor, **reading), notes) as files:
+        past = _past(advisor, files, tally := Tally(len(files) > 1))
+        wish = wish._replace(caveats=_has_caveats(advisor, files, wish, past))
         added = _added(advisor, nothing, wish, suffix == ".csv")
-        writer, tally = Writer(suffix, _samples(advisor, files), added), Tally(len(files) > 1)
+        writer = Writer(suffix, _samples(advisor, files), added)
         mode = "wb" if suffix in PARQUET else "w"
         target: Any = contextlib.nullcontext(sys.stdout) if out is None else atomic(out, mode)
         with target as file:
-            writer.write(file, _advised(advisor, files, wish, suffix == ".csv", tally))
+            writer.write(file, _advised(advisor, files, wish, suffix == ".csv", past, tally))
     return [*notes, *writer.diagnostics, *tally.diagnostics()]
 
 
@@ -57,19 +70,28 @@ def _samples(advisor: Advisor, files: Sequence[File]) -> Iterator[Part]:
                 break
 
 
+def _has_caveats(advisor: Advisor, files: Sequence[File], wish: Wish, past: Past) -> bool:
+    """The header comes first, so the rows are checked in a pass of their own."""
+    return any(
+        needs_caveats(advisor, table, wish.allowed, own, wish.accept)
+        for table, _, own in _batches(advisor, files, past)
+    )
+
+
 def _advised(
-    advisor: Advisor, files: Sequence[File], wish: Wish, as_text: bool, tally: Tally
+    advisor: Advisor, files: Sequence[File], wish: Wish, as_text: bool, past: Past, tally: Tally
 ) -> Iterator[Batch]:
-    draws, past, rationed = np.random.default_rng(wish.seed), _past(advisor, files, tally), None
+    draws, rationed = np.random.default_rng(wish.seed), None
     if wish.at_most:  # any row may be the one that gains most, so all are seen first
         parts = (
-            advise(advisor, x, wish.allowed, past=y) for x, _, y in _batches(advisor, files, past)
+            advise(advisor, x, wish.allowed, past=y, accept=wish.accept)
+            for x, _, y in _batches(advisor, files, past)
         )
         rationed = ration(parts, wish.at_most, advisor.labels, wish.explore)
     for table, rows, own in _batches(advisor, files, past):
         advice = advise(
             advisor, table, wish.allowed, explore=wish.explore or 0, seed=draws, past=own,
-            gains=wish.values and bool(advisor.scorer.caution),
+            gains=wish.values and bool(advisor.scorer.caution), accept=wish.accept,
         )  # fmt: skip
         tally.add(table, advice.flags)
         advice = advice if rationed is None else advice._replace(action=rationed[rows])
@@ -112,7 +134,7 @@ def _without_earlier_advice(advisor: Advisor, part: Part) -> Part:
         return part
     first = part.names.index(best[0])
     if "value" in part.names[first:]:  # advice always has one, or else this is the user's own
-        ours = {*best, "value", "propensity", *gain_names(advisor)}
+        ours = {*best, "value", "propensity", "caveat", *gain_names(advisor)}
         ours.update(f"value_{label}" for label in advisor.labels)
         kept = [at for at, name in enumerate(part.names) if at < first or name not in ours]
         part.names, part.columns = (
@@ -133,7 +155,7 @@ def _added(
             yield columns.plain(cells).take(pa.array(codes))
 
     def numbers(values: np.ndarray) -> columns.Column:
-        printed = np.char.mod("%.6g", values) if as_text else values
+        printed = np.char.mod(f"%.{12 if advisor.offset else 6}g", values) if as_text else values
         return columns.of(pa.array(printed, pa.string() if as_text else None, np.isnan(values)))
 
     found = dict(zip(action_names(advisor, "best"), actions(advice.action), strict=True))
@@ -147,4 +169,6 @@ def _added(
     if (gains := advice.gains) is not None:
         shown = [*actions(gains.usual), *map(numbers, [*gains.gain.T, *gains.error.T])]
         found |= zip(gain_names(advisor), shown, strict=True)
+    if wish.caveats:
+        found["caveat"] = columns.of(pa.array(caveats(advice), pa.string()))
     return found

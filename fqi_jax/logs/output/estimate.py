@@ -9,7 +9,7 @@ from fqi_jax.logs.doubts import Diagnostic, distinct
 from fqi_jax.logs.estimate.verdict import Gain, Judgement, Spending, Verdict
 from fqi_jax.logs.output.plot import Line, plot, template
 from fqi_jax.logs.output.rounding import rounded
-from fqi_jax.logs.output.thresholds import SHOWN
+from fqi_jax.logs.output.thresholds import NOISE, SAME, SHOWN
 
 OVER_LOGGER = {
     Verdict.BETTER: "better than the logged policy",
@@ -26,6 +26,8 @@ OVER_BASELINE = {
     Verdict.UNCLEAR: "does not beat",
     Verdict.WORSE: "is worse than",
 }
+_GAIN = "improvement", "improvement_low", "improvement_high"
+_GAP = "difference", "difference_low", "difference_high"
 WITHIN, ABOUT, OVER = "within the budget", "about the budget", "over the budget"
 
 
@@ -77,6 +79,12 @@ class Estimate:
 
     def _repr_html_(self) -> str:
         return template("notebook.html").render(verdict=self.verdict, values=self.plot())
+
+    @property
+    def has_cross_check(self) -> bool:
+        """Of single decisions, the doubly robust estimate is the headline again."""
+        same = SAME * (self.high - self.low) + NOISE * abs(self.value)
+        return abs(self.doubly_robust - self.value) > same
 
     def frame(self) -> Any:
         """Each policy's `value`, `low` and `high`, as a pandas data frame. It leaves out those that
@@ -135,30 +143,30 @@ def estimate_of(
             verdict += f"; but the log spent {OVER}"
     against = None
     if x.other:
-        gap = dict(
-            zip(
-                ("difference", "difference_low", "difference_high"),
-                x.other[1].interval,
-                strict=True,
-            )
-        )
+        gap = dict(zip(_GAP, x.other[1].interval, strict=True))
         against = x.other[0]._asdict() | gap | _said(x.other[1], OVER_OTHER)
     groups = [
         {"group": name, "episodes": count, "improvement": gain.interval.value}
         | {"low": gain.interval.low, "high": gain.interval.high} | _said(gain, OVER_LOGGER)
         for name, (count, gain) in x.groups.items()
     ]  # fmt: skip
+    baselines = [
+        {"action": name} | value._asdict() | dict(zip(_GAIN, gain.interval, strict=True))
+        | {"conclusion": gain.verdict}
+        for name, (value, gain) in x.baselines.items()
+    ]  # fmt: skip
     found = x.found
     return Estimate(
         *x.value, *x.logged, *x.improvement.interval, *x.doubly_robust,
         conclusion=x.improvement.verdict, verdict=verdict, obstacle=why.code if why else "",
-        reason=said["reason"], remedy=sentence(why.remedy) if why else "", episodes=episodes,
+        reason=said["reason"], remedy=sentence(why.advice) if why else "", episodes=episodes,
         training_log=x.training_log, matching_rows=round(found.matching_rows),
-        effective_rows=float(found.effective_rows), agreement=found.agreement,
+        effective_rows=float(min(found.effective_rows, found.matching_rows)),
+        agreement=found.agreement,
         unsupported=max(found.unsupported_rows, unfamiliar),
         off_support=max(found.borrowed, found.far),
         estimators=[{"method": name} | y._asdict() for name, y in x.by_method.items()],
-        baselines=[{"action": name} | y._asdict() for name, y in x.baselines.items()],
+        baselines=baselines,
         baseline_conclusion=lead, baseline_verdict=remark, against=against, groups=groups,
         spend=spend, diagnostics=distinct([*diagnostics, why] if why else diagnostics),
     )  # fmt: skip

@@ -1,36 +1,36 @@
 """A fit's summary and an estimate, as lines of text."""
 
-import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from fqi_jax.logs import with_flags
+from fqi_jax.logs.doubts import Diagnostic
 from fqi_jax.logs.estimate.verdict import Verdict
-from fqi_jax.logs.log import Roles, Schema
-from fqi_jax.logs.log.cells import like_a_number
+from fqi_jax.logs.log import Roles
+from fqi_jax.logs.log.amounts import are_amounts
 from fqi_jax.logs.log.thresholds import MIN_EPISODES
+from fqi_jax.logs.messages import Outcome
 from fqi_jax.logs.output.estimate import Estimate, label
 from fqi_jax.logs.output.rounding import percent, rounded
 from fqi_jax.logs.output.thresholds import MANY_NUMBERS
 from fqi_jax.logs.policy import TablePolicy
 
 
-def weights_note(summary: dict[str, Any], schema: Schema) -> str:
-    """Survey weights that are taken for counts make every interval far too narrow."""
-    if schema.conventions.weight_kind is not None or summary.get("weight_kind") != "counts":
-        return ""
-    return "Weights were read as counts of rows. For survey weights, add --weight-kind sampling."
+def accepted_lines(found: Iterable[Diagnostic]) -> list[str]:
+    accepted = {x.code: x.finding for x in found if x.outcome == Outcome.ACCEPTED}
+    return [
+        f"Accepted as harmless ({code}): {with_flags(text)}." for code, text in accepted.items()
+    ]
 
 
-def summary_lines(summary: dict[str, Any], schema: Schema) -> list[str]:
+def summary_lines(summary: dict[str, Any]) -> list[str]:
     lines = ["Used {rows_used:,} rows in {episodes:,} episodes; left out {rows_left_out:,}."]
     lines += [f"  {count:,}: {reason}" for reason, count in summary["left_out"].items()]
     if summary.get("one_decision_a_row"):
         lines.append("Each row is one decision, as no column links the rows.")
     if "clusters" in summary:
         lines.append("The episodes fall in {clusters:,} clusters.")
-    if note := weights_note(summary, schema):
-        lines.append(note)
     if "model" in summary:
         lines.append(
             "Model: {model}, {actions:,} actions, {loss} loss, discount {discount:g}, "
@@ -80,7 +80,7 @@ def policy_lines(policy: TablePolicy) -> list[str]:
         lines.append(f"Amounts are binned to the nearest of {', '.join(advisor.labels)}.")
     elif not added.amounts and len(advisor.labels) > MANY_NUMBERS:
         hint = "The actions are numbers. If they are doses or prices, --amounts uses their order."
-        lines += [hint] * all(map(like_a_number, advisor.labels))
+        lines += [hint] if are_amounts(advisor.labels) else []
     if "price" in summary:
         spend = f"By this log, it spends {summary['expected_spend']:.4g} in a mean episode"
         if summary["budget"] is not None:
@@ -118,10 +118,21 @@ def _figure(line: dict[str, Any]) -> str:
     return str(rounded(line["value"], line["low"], line["high"]))
 
 
+def _baselines(x: Estimate) -> list[tuple[str, str]]:
+    def gain(y: dict[str, Any]) -> str:
+        figure = rounded(
+            y["improvement"], y["improvement_low"], y["improvement_high"], x.logged_value
+        )
+        clear = "" if y["conclusion"] is Verdict.UNCLEAR else f": {y['conclusion']}"
+        return f"{_figure(y)}; over the log, {figure}{clear}"
+
+    return [(f"Always {y['action']!r}", gain(y)) for y in x.baselines]
+
+
 def _logged_alone(x: Estimate, unit: str) -> list[tuple[str, str]]:
     value, low, high = rounded(x.logged_value, x.logged_low, x.logged_high)
     interval = f", 95% interval [{low}, {high}]" * (x.episodes >= MIN_EPISODES)
-    return [("Logged policy", f"{value}{interval} {unit}")]
+    return [("Logged policy", f"{value}{interval} {unit}"), *_baselines(x)]
 
 
 def _values(x: Estimate, unit: str) -> list[tuple[str, str]]:
@@ -130,7 +141,7 @@ def _values(x: Estimate, unit: str) -> list[tuple[str, str]]:
     lines = [
         ("Policy's value", f"{value}, 95% interval [{low}, {high}] {unit}"),
         ("Logged policy", str(rounded(x.logged_value, x.logged_low, x.logged_high))),
-        *((f"Always {line['action']!r}", _figure(line)) for line in x.baselines),
+        *_baselines(x),
         ("Improvement", str(gain)),
     ]
     if (other := x.against) and _known(other["conclusion"]):
@@ -147,7 +158,7 @@ def _values(x: Estimate, unit: str) -> list[tuple[str, str]]:
     if x.estimators:
         each = (f"{line['method']} {_figure(line)}" for line in x.estimators)
         lines.append(("By method", "; ".join(each)))
-    if math.isfinite(x.doubly_robust):
+    if x.has_cross_check:
         second = rounded(x.doubly_robust, x.doubly_robust_low, x.doubly_robust_high)
         lines.append(("Doubly robust", f"{second}, as a cross-check"))
     return lines

@@ -6,18 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fqi_jax._checks import Checks
-from fqi_jax.logs.doubts import Diagnostic, distinct, doubt
+from fqi_jax.logs.doubts import Diagnostic, distinct, doubt, refuse, with_accepted
 from fqi_jax.logs.log import cells
 from fqi_jax.logs.log.actions import allowed_masks
 from fqi_jax.logs.log.schema import STEPS_LEFT
+from fqi_jax.logs.messages import CAVEATS
 from fqi_jax.logs.policy.advisor import Advisor, Flag
-from fqi_jax.logs.policy.past import Past, lacks_past, past_of
-from fqi_jax.logs.policy.scorers import Scored
+from fqi_jax.logs.policy.past import DONE, Past, past_for
+from fqi_jax.logs.policy.scorers import Scored, TableScorer
 from fqi_jax.logs.tables import Request, Table
 
 NO_CAUTION = (
     "this policy has no caution, so it knows no usual action and always takes the best value. For "
-    "gains with standard errors, fit with `caution` above 0"
+    "gains with standard errors, fit the default model with `caution` above 0"
 )
 
 
@@ -35,6 +36,7 @@ class Advice(NamedTuple):
     propensity: np.ndarray  # [N], the chance that `action` had of being drawn
     allowed: np.ndarray  # [N, A]
     priced: np.ndarray  # [N, A], the costs to ration by
+    done: np.ndarray  # [N], whether the row is only there to tell its episode's past
     gains: Gains | None  # if asked for
     flags: list[Flag]
 
@@ -42,13 +44,17 @@ class Advice(NamedTuple):
     def of_no_rows(cls, actions: int, gains: bool) -> "Advice":
         action, values = np.zeros(0, int), np.zeros((0, actions))
         weighed = Gains(action, values, values) if gains else None
-        return cls(action, values, np.zeros(0), values > 0, values, weighed, [])
+        return cls(action, values, np.zeros(0), values > 0, values, action > 0, weighed, [])
 
 
 def request_for(advisor: Advisor, **reading: Any) -> Request:
     """A row of blanks is a state, if the log had blanks in every column."""
     schema, roles = advisor.schema, advisor.schema.roles
-    past = [roles.episode, *roles.action_columns] if schema.previous and roles.episode else []
+    past = (
+        [roles.episode, *roles.action_columns]
+        if schema.inputs != roles.state and roles.episode
+        else []
+    )
     numeric = [name for name, is_text in advisor.kinds.items() if not is_text]
     blank_rows = bool(schema.inputs) and all(advisor.scorer.encoder.takes_blanks)
     return Request([*schema.inputs, *past], numeric, blank_rows, **reading)
@@ -56,7 +62,7 @@ def request_for(advisor: Advisor, **reading: Any) -> Request:
 
 def advise(
     advisor: Advisor, table: Table, allowed: Any = None, *, explore: float = 0, seed: Any = None,
-    gains: bool = False, past: Past | None = None,
+    gains: bool = False, past: Past | None = None, accept: frozenset[str] = frozenset(),
 ) -> Advice:  # fmt: skip
     """`allowed` is a mask or a column's name. `past` has columns that the `table` lacks."""
     Checks().number("`explore`", explore, 0, 1)
@@ -64,29 +70,47 @@ def advise(
         raise ValueError(NO_CAUTION)
     if not len(table):
         return Advice.of_no_rows(len(advisor.labels), gains)
+    past = past_for(table, advisor.schema) if past is None else past
     states = states_of(advisor, table, past)
     masks = _masks(advisor, table, states, allowed)
+    table.diagnostics[:] = with_accepted(table.diagnostics, accept)
+    refuse(x for x in table.diagnostics if x.code == "no-allowed-column")
     costs, action, _ = scored = advisor(states, masks)
     flags, propensity = advisor.unfamiliar(states, scored), np.ones(len(table))
-    if (untried := scored.valued & np.isinf(costs[np.arange(len(table)), action])).any():
+    each = np.arange(len(table))
+    if (untried := scored.valued & np.isinf(costs[each, action])).any():
         flags.append(Flag("untried-action", {}, untried))
     if explore:
         rng = np.random.default_rng(seed)
-        drawn = np.where(masks, rng.random(masks.shape), -1).argmax(1)
+        open_to = np.where(scored.valued[:, None], np.isfinite(costs), masks)
+        drawn = np.where(open_to, rng.random(masks.shape), -1).argmax(1)
         action = np.where(rng.random(len(table)) < explore, drawn, action)
-        propensity = explore / masks.sum(1) + (1 - explore) * (action == scored.best)
+        propensity = explore * open_to[each, action] / open_to.sum(1)
+        propensity += (1 - explore) * (action == scored.best)
     costs = np.where(np.isfinite(costs), costs, np.nan)
     priced = costs if advisor.price is None else advisor.price.instead_of(action, costs, states)
     weighed = _gains(advisor, states, scored) if gains else None
-    values = advisor.schema.roles.sign * costs + 0.0
-    return Advice(action, values, propensity, masks, priced, weighed, flags)
+    values = costs if advisor.offset is None else costs + advisor.offset(states)[:, None]
+    values, done = (
+        advisor.schema.roles.sign * values + 0.0,
+        np.asarray(past.get(DONE, each < 0), bool),
+    )
+    return Advice(action, values, propensity, masks, priced, done, weighed, flags)
+
+
+def needs_caveats(
+    advisor: Advisor, table: Table, allowed: Any, past: Past, accept: frozenset[str]
+) -> bool:
+    """Only a table or a rule has to be consulted: other models can tell from the states."""
+    if advisor.rule or isinstance(advisor.scorer, TableScorer):
+        return bool(advise(advisor, table, allowed, past=past, accept=accept).flags)
+    return bool(len(table) and advisor.unfamiliar(states_of(advisor, table, past)))
 
 
 def states_of(advisor: Advisor, table: Table, past: Past | None = None) -> list[cells.Column]:
     """By default the past comes from the table's own rows."""
     schema, every, kinds = advisor.schema, np.ones(len(table), bool), advisor.kinds
-    if past is None:
-        past = past_of(table, schema) if lacks_past(table, schema) else {}
+    past = past_for(table, schema) if past is None else past
     if (horizon := schema.preparation.horizon) and STEPS_LEFT not in past:
         rule = f"is not a whole number from 1 to {horizon}, the horizon"
         table.require(STEPS_LEFT, ~np.isin(table.numbers(STEPS_LEFT), np.arange(horizon) + 1), rule)
@@ -133,6 +157,14 @@ def _gains(advisor: Advisor, states: list[cells.Column], scored: Scored) -> Gain
     costs = np.where(valued, scored.costs, np.nan)
     gain = np.take_along_axis(costs, usual[:, None], 1) - costs
     return Gains(usual, gain, np.where(valued, error, np.nan).astype(float))
+
+
+def caveats(advice: Advice) -> np.ndarray:
+    """For each row [N], why its action is not the plain choice of the fit; or nothing."""
+    found = np.full(len(advice.action), "", object)
+    for code, figures, rows in advice.flags:
+        found[rows] = CAVEATS[code].format(**figures)
+    return found
 
 
 def action_names(advisor: Advisor, kind: str) -> list[str]:

@@ -8,9 +8,11 @@ import numpy as np
 from fqi_jax._pytree import pytree, static
 from fqi_jax.logs.log import Column, Log, Schema, cells
 from fqi_jax.logs.log.actions import Stages, allowed_masks
+from fqi_jax.logs.log.offset import Offset
 from fqi_jax.logs.policy.price import Offers, Price
 from fqi_jax.logs.policy.rule import Rule
-from fqi_jax.logs.policy.scorers import Scored, Scorer, TableScorer
+from fqi_jax.logs.policy.scorers import Scored, Scorer, TableScorer, usual_action
+from fqi_jax.logs.policy.thresholds import OUTSIDE
 
 
 class Flag(NamedTuple):
@@ -31,6 +33,7 @@ class Advisor:
     spans: Sequence[tuple[float, float] | None] = static(default=())  # about the logged numbers'
     price: Price | None = None
     rule: Rule | None = None  # it acts, and the rest only gives values
+    offset: Offset | None = None  # that its costs lack
 
     @property
     def kinds(self) -> dict[str, bool]:
@@ -43,7 +46,11 @@ class Advisor:
         else:
             offers = self.offers(states, masks)
             scored = Scored(offers.costs, offers.best(self.price.rate), offers.known)
-        return scored if self.rule is None else scored._replace(best=self.rule(states, masks))
+        best = scored.best if self.rule is None else self.rule(states, masks)
+        if len(far := np.flatnonzero(np.any([x.rows for x in self._outside(states)], 0))):
+            some, best = Scored(*(x[far] for x in scored)), best.copy()
+            best[far] = usual_action(self.scorer, [x.take(far) for x in states], some)
+        return scored._replace(best=best)
 
     def offers(self, states: list[Column], masks: np.ndarray) -> Offers:
         assert self.price is not None
@@ -70,8 +77,25 @@ class Advisor:
     def _flags(self, states: list[Column], valued: np.ndarray, known: np.ndarray) -> Iterator[Flag]:
         yield Flag("unseen-state", {"source": "rule's" if self.rule else "most logged"}, ~valued)
         yield Flag("unseen-label", {}, valued & ~known)
-        for name, column, span in zip(self.schema.inputs, states, self.spans, strict=False):
-            if span is not None and isinstance(column, np.ndarray):
-                low, high = span
-                far = (column < low - (high - low)) | (column > high + (high - low))
-                yield Flag("far-state", {"column": name, "low": low, "high": high}, far & valued)
+        yield from self._outside(states)
+
+    def _outside(self, states: list[Column]) -> Iterator[Flag]:
+        for at, (low, high) in self.reach().items():
+            column, span = (
+                np.asarray(states[at]),
+                dict(zip(("low", "high"), self.spans[at] or (), strict=True)),
+            )
+            yield Flag(
+                "far-state",
+                {"column": self.schema.inputs[at]} | span,
+                (column < low) | (column > high),
+            )
+
+    def reach(self) -> dict[int, tuple[float, float]]:
+        """For each column of numbers, those that it advises on. Others get the usual action."""
+        spans = ((at, *span) for at, span in enumerate(self.spans) if span)
+        return {
+            at: (low - (x := OUTSIDE * (high - low)), high + x)
+            for at, low, high in spans
+            if low < high
+        }

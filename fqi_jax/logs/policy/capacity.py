@@ -20,9 +20,15 @@ def ration(
     if explore:
         raise ValueError("`explore` draws actions at random, which could break `at_most`")
     caps = _capacities(at_most, labels)
-    columns = zip(*((x.action, x.priced, x.allowed) for x in parts), strict=True)
-    action, costs, masks = map(np.concatenate, columns)
-    return _rationed(action, costs, masks, caps)
+    columns = zip(*((x.action, x.priced, x.allowed, x.done) for x in parts), strict=True)
+    action, costs, masks, done = map(np.concatenate, columns)
+    action[~done] = _rationed(action[~done], costs[~done], masks[~done], caps)
+    # Rows that only tell the past take no places.
+    rows = np.flatnonzero(done & np.isin(action, list(caps)))
+    losses = _losses(action[rows], costs[rows], masks[rows])
+    losses[:, list(caps)] = np.inf
+    action[rows] = np.where(np.isfinite(losses).any(1), losses.argmin(1), action[rows])
+    return action
 
 
 def _capacities(at_most: Mapping[Any, int], labels: Sequence[str]) -> dict[int, int]:

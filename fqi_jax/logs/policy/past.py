@@ -6,15 +6,27 @@ from fqi_jax.logs.log import amounts, cells
 from fqi_jax.logs.log.actions import read_actions
 from fqi_jax.logs.log.prepare import earlier_actions
 from fqi_jax.logs.log.schema import STEPS_LEFT, Schema
-from fqi_jax.logs.log.timeline import steps_taken, time_order
+from fqi_jax.logs.log.timeline import time_order
 from fqi_jax.logs.policy.thresholds import COUNTED_STEPS
 from fqi_jax.logs.tables import Table
 
 Past = dict[str, cells.Column]
 
 
+DONE = ""
+"""Beside the columns: whether a row has had its decision."""
+
+
 def lacks_past(table: Table, schema: Schema) -> bool:
-    return not all(map(table.has, schema.previous))
+    """The steps left alone are worked out only if the table has the rows for it."""
+    roles = schema.roles
+    has_rows = all(name and table.has(name) for name in (roles.episode, *roles.action_columns))
+    untimed = bool(schema.preparation.horizon) and not table.has(STEPS_LEFT)
+    return not all(map(table.has, schema.previous)) or (untimed and has_rows)
+
+
+def past_for(table: Table, schema: Schema) -> Past:
+    return past_of(table, schema) if lacks_past(table, schema) else {}
 
 
 def past_columns(table: Table, schema: Schema) -> list[str]:
@@ -47,16 +59,22 @@ def past_of(table: Table, schema: Schema) -> Past:
     flags = (cells.flags(table, x, acted) for x in (roles.terminal, roles.truncated) if x in given)
     ended = np.any([np.zeros(len(table), bool), *flags], 0)[order]
     opens = np.append(True, (np.diff(episode[order]) != 0) | ended[:-1])
-    skipped = np.isin(np.arange(len(table)), order[:-1][~opens[1:]]) & ~acted
-    table.require(roles.action_columns[0], skipped, "is not an action, yet its episode goes on")
+    if roles.outcome is None:  # a staged trial may have rows with no decision
+        skipped = np.isin(np.arange(len(table)), order[:-1][~opens[1:]]) & ~acted
+        table.require(roles.action_columns[0], skipped, "is not an action, yet its episode goes on")
     if roles.step:
         _note_late_starts(table, roles.step, order[opens])
-    back = np.argsort(order)
-    columns = earlier_actions(schema, action.take(order), opens)
-    past = {name: x.take(back) for name, x in zip(schema.previous, columns, strict=True)}
+    # Each row looks back from the latest decision before it in its episode, if there is one.
+    made, back = acted[order], np.argsort(order)
+    before = np.cumsum(made) - made
+    step = before - before[opens][np.cumsum(opens) - 1]
+    rows = np.append(0, order[made])  # the first stands for no decision
+    columns = earlier_actions(schema, action.take(rows), (before[back], step[back]))
+    past = dict(zip(schema.previous, columns, strict=True)) | {DONE: acted & ~acted.all()}
     if horizon and not table.has(STEPS_LEFT):
-        past[STEPS_LEFT] = left = (horizon - steps_taken(opens))[back].astype(float)
-        table.require(given[0], left < 1, f"has more rows than the horizon of {horizon}")
+        left = horizon - step[back]
+        table.require(given[0], left < acted, f"has more rows than the horizon of {horizon}")
+        past[STEPS_LEFT] = left.clip(1).astype(float)
     return past
 
 

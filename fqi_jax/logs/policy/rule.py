@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fqi_jax._pytree import pytree, static
+from fqi_jax._pytree import pytree, replace, static
 from fqi_jax.logs.log import cells
 from fqi_jax.logs.tables import Labels
 
@@ -18,6 +18,7 @@ class Question:
     labels: tuple[str, ...] = static(default=())
     cut: float | None = static(default=None)  # None asks only whether it is blank
     blank: bool | None = static(default=None)  # a blank's answer; None if the log had none: no
+    others: tuple[str, ...] = static(default=())  # the log's other labels, if all may be named
 
     def __call__(self, states: Sequence[cells.Column]) -> np.ndarray:
         column = states[self.column]
@@ -39,12 +40,14 @@ class Question:
     def words(self, names: Sequence[str], answer: bool = True) -> str:
         name = names[self.column]
         if self.cut is None:
+            if not answer and 0 < len(self.others) <= len(self.labels):
+                return replace(self, labels=self.others).words(names)
             labels = [label or "blank" for label in self.labels or [""]]
             if answer:
                 return f"{name} is {' or '.join(labels)}"
             return f"{name} is {'neither' if labels[1:] else 'not'} {' nor '.join(labels)}"
         bound = f"{'at most' if answer else 'over'} {self.cut:.15g}"
-        return f"{name} is {bound}" + " (or blank)" * (self.blank is answer)
+        return f"{name} is {bound}" + (" (or blank)" if self.blank is answer else "")
 
 
 class Leaf(NamedTuple):
@@ -52,13 +55,21 @@ class Leaf(NamedTuple):
     rule: "Rule"
 
     def where(self, names: Sequence[str]) -> str:
-        """The conditions, less those that a later one makes needless."""
-        kept = (
-            (question, answer)
-            for at, (question, answer) in enumerate(self.path)
-            if not any(x.settles(said, question, answer) for x, said in self.path[at + 1 :])
-        )
-        return " and ".join(question.words(names, answer) for question, answer in kept)
+        """The conditions, less those that a later one makes needless. Those on one column's labels
+        become one."""
+        said = dict[Any, tuple[Question, bool]]()
+        for at, (question, answer) in enumerate(self.path):
+            if question.others and question.column in said:
+                earlier, was = said[question.column]
+                left = earlier.labels if was else earlier.others
+                left = tuple(x for x in left if (x in question.labels) == answer)
+                gone = tuple(x for x in (*question.labels, *question.others) if x not in left)
+                said[question.column] = replace(question, labels=gone, others=left), False
+            elif question.others:
+                said[question.column] = question, answer
+            elif not any(x.settles(y, question, answer) for x, y in self.path[at + 1 :]):
+                said[question.column, at] = question, answer
+        return " and ".join(question.words(names, answer) for question, answer in said.values())
 
     def holds(self, states: Sequence[cells.Column]) -> np.ndarray:
         """In which of the `states` [N]."""
@@ -97,7 +108,7 @@ class Rule:
     def advice(self, labels: Sequence[str]) -> str:
         """A leaf's, in words."""
         first, *others = (labels[action] for action in self.actions[: self.named])
-        return first + f" (where that is not allowed: {', then '.join(others)})" * bool(others)
+        return f"{first} (where that is not allowed: {', then '.join(others)})" if others else first
 
     def lines(self, names: Sequence[str], labels: Sequence[str]) -> list[str]:
         if self.question is None:

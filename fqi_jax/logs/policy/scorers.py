@@ -9,8 +9,8 @@ from fqi_jax._backend import running_on_host
 from fqi_jax._namespace import on_host
 from fqi_jax._pytree import pytree, static
 from fqi_jax.logs.log import Column
+from fqi_jax.logs.nuisance.encoders import Standardiser, StateNumbers
 from fqi_jax.logs.policy.amounts import Ranges
-from fqi_jax.logs.policy.encoders import Standardiser, StateNumbers
 from fqi_jax.models.tables import TableCharges, Tabular
 from fqi_jax.policy import Policy
 
@@ -101,6 +101,14 @@ def _charged(charges: TableCharges | None, state: np.ndarray, costs: np.ndarray)
     if charges is None:
         return np.zeros_like(costs)
     return charges.of(state, np.nan_to_num(costs, posinf=0), np.isfinite(costs))
+
+
+def usual_action(scorer: "Scorer", states: list[Column], scored: Scored) -> np.ndarray:
+    """The logger's [N], among the actions with a value. Without caution, the most logged one."""
+    valued = np.isfinite(scored.costs)
+    usual = np.where(valued, np.asarray(scorer.policy.logged), -1).argmax(1)
+    usual = scorer.gap_errors(states, valued)[0] if scorer.caution else usual
+    return np.where(scored.valued, usual, scored.best)
 
 
 Scorer = ModelScorer | TableScorer

@@ -8,15 +8,18 @@ import numpy as np
 from fqi_jax._files import printable
 from fqi_jax._pytree import pytree, replace, static
 from fqi_jax.logs.diagnostics.overlap import Training
-from fqi_jax.logs.doubts import Diagnostic, warn
+from fqi_jax.logs.doubts import Accept, Diagnostic, accepted_codes, warn
 from fqi_jax.logs.log.actions import by_column, typed, typed_actions
 from fqi_jax.logs.log.log import describe
-from fqi_jax.logs.policy.advice import Advice, Tally, advise, gain_names, request_for
+from fqi_jax.logs.nuisance.encoders import StateNumbers
+from fqi_jax.logs.policy.advice import Advice, Tally, advise, caveats, gain_names, request_for
 from fqi_jax.logs.policy.advisor import Advisor
 from fqi_jax.logs.policy.capacity import ration
-from fqi_jax.logs.policy.encoders import StateNumbers
 from fqi_jax.logs.policy.scorers import ModelScorer, Scorer, TableScorer
 from fqi_jax.logs.tables import open_table
+
+_MASKLESS = frozenset({"no-allowed-column"})
+"""What serves no action needs no column of those that are allowed."""
 
 
 @pytree
@@ -69,14 +72,16 @@ class TablePolicy:
 
     def act(
         self, rows: Any, allowed: Any = None, *, explore: float | None = None,
-        seed: int | None = None, at_most: Mapping[Any, int] | None = None,
+        seed: int | None = None, at_most: Mapping[Any, int] | None = None, accept: Accept = None,
     ) -> Any:  # fmt: skip
         """The best action's label [N], or its labels [N, K] if it spans K columns.
 
         With `explore`, a pair: actions that are drawn at random with that chance, and the
         propensity of each. `at_most` gives some actions to only so many rows, those that gain most.
         """
-        advice = self._advice(rows, allowed, explore=explore or 0, seed=seed)
+        advice = self._advice(
+            rows, allowed, explore=explore or 0, seed=seed, accept=accepted_codes(accept)
+        )
         action = (
             ration([advice], at_most, self.advisor.labels, explore) if at_most else advice.action
         )
@@ -92,19 +97,29 @@ class TablePolicy:
         import pandas as pd
 
         index = rows.index if isinstance(rows, pd.DataFrame) else None
-        return pd.DataFrame(self._advice(rows, allowed).values, index, pd.Index(self.actions))
+        return pd.DataFrame(
+            self._advice(rows, allowed, accept=_MASKLESS).values, index, pd.Index(self.actions)
+        )
 
     def gains(self, rows: Any, allowed: Any = None) -> Any:
         """A pandas data frame of the logger's `usual_action`, and each action's `gain_LABEL` over
         it with its standard error `se_LABEL`. The policy must have caution."""
         import pandas as pd
 
-        found, advisor = self._advice(rows, allowed, gains=True).gains, self.advisor
+        found, advisor = (
+            self._advice(rows, allowed, gains=True, accept=_MASKLESS).gains,
+            self.advisor,
+        )
         assert found is not None
         index = rows.index if isinstance(rows, pd.DataFrame) else None
         parts = by_column(advisor.labels, advisor.schema.roles.action)
         columns = [*(np.array(typed(x))[found.usual] for x in parts), *found.gain.T, *found.error.T]
         return pd.DataFrame(dict(zip(gain_names(advisor), columns, strict=True)), index)
+
+    def caveats(self, rows: Any, allowed: Any = None) -> np.ndarray:
+        """For each row, why its action is not the fit's plain choice, as when it lies outside the
+        log; or else an empty string."""
+        return caveats(self._advice(rows, allowed, accept=_MASKLESS))
 
     def _advice(self, rows: Any, allowed: Any, **options: Any) -> Advice:
         table = open_table(rows, request_for(self.advisor), self.advisor.schema.inputs)

@@ -5,6 +5,7 @@ decisions look ahead, both are fitted again at the price found, until it stays p
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,10 +17,14 @@ from fqi_jax.logs.doubts import Diagnostic, doubt
 from fqi_jax.logs.estimate import estimators
 from fqi_jax.logs.estimate.analysis import by_step
 from fqi_jax.logs.estimate.evidence import Evidence
-from fqi_jax.logs.estimate.target import TargetPolicy
+from fqi_jax.logs.estimate.fqe import FittedQ
+from fqi_jax.logs.estimate.solution import Solution
+from fqi_jax.logs.estimate.target import TargetPolicy, target_of
 from fqi_jax.logs.fit import Shortlist
 from fqi_jax.logs.log import Log
 from fqi_jax.logs.log.prepare import in_blocks
+from fqi_jax.logs.log.thresholds import MIN_EPISODES
+from fqi_jax.logs.nuisance import folds
 from fqi_jax.logs.policy import Advisor
 from fqi_jax.logs.policy.price import Offers, Price
 from fqi_jax.logs.search import thresholds as t
@@ -34,25 +39,32 @@ class Budgeted:
     price: Price
     spend_of: SpendOf
     spend: float
+    limit: float  # of `spend_of`: the budget, less room for that estimate's error
+    optimism: float  # by how much a policy spends more than the rows that chose it show
     unconstrained: float  # the spend of the best policy with no budget
 
     def summary(self) -> dict[str, Any]:
         return {
-            "budget": self.price.budget, "price": self.price.rate, "expected_spend": self.spend,
-            "spend_without_budget": self.unconstrained,
+            "budget": self.price.budget, "price": self.price.rate,
+            "expected_spend": self.spend + self.optimism,
+            "spend_without_budget": self.unconstrained + (0 if self.price.rate else self.optimism),
         }  # fmt: skip
 
     def diagnostics(self) -> Iterator[Diagnostic]:
         budget = self.price.budget
-        if budget is not None and self.unconstrained > budget > self.spend / (1 - t.UNSPENT):
-            yield doubt("unspent-budget", spend=self.spend, budget=budget)
+        if (
+            budget is not None
+            and self.unconstrained > budget
+            and self.spend < self.limit * (1 - t.UNSPENT)
+        ):
+            yield doubt("unspent-budget", spend=self.spend + self.optimism, budget=budget)
 
 
 def within_budget(shortlist: Shortlist, name: str) -> Budgeted:
     """The candidate `name`, with a price. With no budget, that is 0."""
     log, budget, gauge = shortlist.log, shortlist.config.budget, _Gauge(shortlist)
-    limit, rate, unconstrained = limit_of(log, budget), 0.0, math.nan
-    found: list[tuple[float, Budgeted]] = []
+    limit, rate, unconstrained = _limit_of(log, budget), 0.0, math.nan
+    found: list[tuple[float, Budgeted, Offers]] = []
     for _ in range(t.ROUNDS if gauge.looks_ahead else 1):
         advisor, priced, offers, spend_of = _fitted_at(shortlist, name, rate, gauge)
         if not rate:
@@ -67,16 +79,59 @@ def within_budget(shortlist: Shortlist, name: str) -> Budgeted:
             continue
         change = (offers.best(price) != offers.best(rate))[log.now].mean()
         advisor = replace(advisor, price=(priced := replace(priced, rate=price)))
-        found.append((change, Budgeted(advisor, priced, spend_of, spend, unconstrained)))
+        found.append(
+            (change, Budgeted(advisor, priced, spend_of, spend, limit, 0, unconstrained), offers)
+        )
         if change < t.SETTLED:
             break
         rate = min(price, t.GROWTH * max(rate, offers.typical_rate))
     if not found:
         raise ValueError(too_low(budget, "policy", spend, unconstrained))
-    return min(found, key=lambda pair: pair[0])[1]
+    return _with_room(*min(found, key=lambda x: x[0])[1:], shortlist, name, gauge)
 
 
-def limit_of(log: Log, budget: float | None) -> float:
+def _with_room(
+    found: Budgeted, offers: Offers, shortlist: Shortlist, name: str, gauge: "_Gauge"
+) -> Budgeted:
+    """A policy goes where its rows happened to spend little, and any estimate has an error."""
+    if (
+        gauge.tariff is not None
+        or not found.limit / 2 < found.spend
+        or gauge.log.units.max() < MIN_EPISODES
+    ):
+        return found
+    assert isinstance(found.spend_of, _Near)
+    noise = found.spend_of.noise(offers.best(found.price.rate))
+    error = float(
+        np.linalg.norm(np.bincount(gauge.evidence.log.units, noise / gauge.log.copies**0.5))
+    )
+    if error < t.CLOSE * found.limit:
+        return found
+    optimism = _optimism(shortlist, name, found.price.rate, found.spend_of)
+    limit = found.limit - optimism - t.ROOM * error
+    rate, spend = lowest_price(lambda x: found.spend_of(offers.best(x)), limit, offers.typical_rate)
+    price = replace(found.price, rate=rate)
+    return dataclasses.replace(
+        found, advisor=replace(found.advisor, price=price), price=price, spend=spend,
+        limit=max(limit, spend), optimism=optimism if spend > 0 else 0,
+    )  # fmt: skip
+
+
+def _optimism(shortlist: Shortlist, name: str, rate: float, spend_of: "_Near") -> float:
+    """How much less the policy of half the log spends in that half than in the other. The noise
+    that it chooses by, and so this gap, is smaller by the root of 2 in the whole log."""
+    log, config, gaps = shortlist.log, shortlist.config.but(padded=True), []
+    fold = folds(log.units, log.row_weight, 2, config.seed)
+    for own in (fold == 0, fold == 1):
+        gauge = _Gauge(half := Shortlist(log.subset(own), config, shortlist.names))
+        advisor, price, *_ = _fitted_at(half, name, rate if gauge.looks_ahead else 0, gauge)
+        action = target_of(replace(advisor, price=replace(price, rate=rate)), log).likeliest
+        noise = spend_of.noise(action)
+        gaps.append(2 * (noise[~own].sum() - noise[own].sum()))
+    return max(0.0, float(np.mean(gaps)) / 2**0.5)
+
+
+def _limit_of(log: Log, budget: float | None) -> float:
     assert log.spend is not None
     return math.inf if budget is None else budget + t.ROUNDING * float(np.abs(log.spend).mean())
 
@@ -132,8 +187,11 @@ class _Gauge:
         tariff = log.cost[np.unique(log.action.codes, return_index=True)[1]]
         if (tariff[log.action.codes] == log.cost).all() and log.episodes == len(log.cost):
             self.tariff = None if self.looks_ahead else tariff
-        if self.tariff is None:
-            self.evidence = Evidence(in_blocks(by_step(log), discount), discount, self.config.seed)
+
+    @functools.cached_property
+    def evidence(self) -> Evidence:
+        discount = self.config.discount
+        return Evidence(in_blocks(by_step(self.log), discount), discount, self.config.seed)
 
     def model(self, shortlist: Shortlist, name: str, action: np.ndarray) -> Any:
         """Of each action's spend, if each state [M] is later given its `action`."""
@@ -148,23 +206,41 @@ class _Gauge:
         log, tariff = self.log, self.tariff
         if tariff is not None:
             return lambda x: float(np.average(tariff[x[log.now]], weights=log.row_weight))
-        of, fitted = self.evidence, None
-        if self.looks_ahead:
-            fitted = estimators.fitted_values(of, of.supported(TargetPolicy.certain(action)))
-
-        def spend_of(action: np.ndarray) -> float:
-            target = of.supported(TargetPolicy.certain(action))
-            if self.looks_ahead or spends is None:
-                solved = estimators.least_biased(of, target, fitted)
-            else:
-                solved = estimators.quickest(of, target, spends)
-            spend = solved.at_starts[0].value
-            # An estimate of nothing comes out a little to either side.
-            return 0.0 if log.cost.min() >= 0 and spend < t.ROUNDING * log.cost.mean() else spend
-
-        return spend_of
+        return _Near(self, action, spends)
 
     def of_cheapest(self, shortlist: Shortlist, name: str) -> float:
         advisor = Shortlist(self.log, self.config, shortlist.names).advisor(name)
         action = advisor(self.log.states, advisor.masks_in(self.log, self.log.states)).best
         return self.near(action)(action)
+
+
+@dataclasses.dataclass
+class _Near:
+    """A `SpendOf` for spends that must be estimated."""
+
+    gauge: _Gauge
+    action: np.ndarray
+    spends: np.ndarray | None
+
+    def __call__(self, action: np.ndarray) -> float:
+        spend, logged = self._solved(action).at_starts[0].value, self.gauge.log.cost
+        # An estimate of nothing comes out a little to either side.
+        return 0.0 if logged.min() >= 0 and spend < t.ROUNDING * logged.mean() else spend
+
+    def noise(self, action: np.ndarray) -> np.ndarray:
+        """Each row's residual [N], times its weight in the estimate."""
+        solved = self._solved(action)
+        return solved.at_starts[1].rows * solved.residual
+
+    @functools.cached_property
+    def _fitted(self) -> FittedQ | None:
+        of, policy = self.gauge.evidence, TargetPolicy.certain(self.action)
+        return (
+            estimators.fitted_values(of, of.supported(policy)) if self.gauge.looks_ahead else None
+        )
+
+    def _solved(self, action: np.ndarray) -> Solution:
+        target = (of := self.gauge.evidence).supported(TargetPolicy.certain(action))
+        if self.gauge.looks_ahead or self.spends is None:
+            return estimators.least_biased(of, target, self._fitted)
+        return estimators.quickest(of, target, self.spends)

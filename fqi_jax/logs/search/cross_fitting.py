@@ -1,15 +1,18 @@
 """What a way of fitting is worth, from one log: each fold judges the fit to the others."""
 
+import dataclasses
+
 from fqi_jax._checks import check_count
-from fqi_jax.logs.doubts import Diagnostic
+from fqi_jax.logs.doubts import Diagnostic, refuse, with_accepted
 from fqi_jax.logs.estimate import obstacles
-from fqi_jax.logs.estimate.analysis import about_episodes
+from fqi_jax.logs.estimate.analysis import about_episodes, without_outcomes
 from fqi_jax.logs.estimate.comparison import combined, compare
 from fqi_jax.logs.estimate.evidence import Evidence
 from fqi_jax.logs.estimate.target import asking, target_of
 from fqi_jax.logs.estimate.verdict import Intervals, Judgement, judge
 from fqi_jax.logs.fit import FitConfig
 from fqi_jax.logs.log import Log
+from fqi_jax.logs.log.offset import centred
 from fqi_jax.logs.log.prepare import with_horizon
 from fqi_jax.logs.nuisance import folds
 from fqi_jax.logs.nuisance.blas import blas_threads_for
@@ -21,7 +24,10 @@ def cross_fitted(
     log: Log, config: FitConfig, count: int, resamples: int | None, progress: bool
 ) -> tuple[Judgement, list[Diagnostic]]:
     check_count("folds", count, 2)
-    whole, (log, steps) = log, divisible(log, config.discount)
+    refuse(with_accepted([*log.diagnostics, *without_outcomes(log)], log.accepted))
+    whole, (log, offset) = log, centred(log, config.discount)
+    log, steps = divisible(log, config.discount)
+    log = log.but(accepted=log.accepted | {"outcomes"})  # a fold may have none of a rare outcome
     fold = folds(log.units, log.row_weight, count, config.seed)
     if fold.max() + 1 < count:
         what = "episodes" if log.cluster is None else "clusters"
@@ -32,7 +38,7 @@ def cross_fitted(
             log.subset((fold != k) & (fold >= 0)), config.but(padded=True)
         )
         # Whether a fit keeps its promise is what the folds are about to show.
-        known = {"fallback", "overpromise", *(x.code for x in log.diagnostics)}
+        known = {"fallback", "overpromise", "outcomes", *(x.code for x in log.diagnostics)}
         notes = {x.code: x for x in found if x.code not in known} | notes
         own = log.subset(fold == k)
         with blas_threads_for(len(own.cost)):
@@ -48,6 +54,9 @@ def cross_fitted(
     read = Intervals(
         log.roles.sign, every.units, log.cluster is not None, every.bounds, inflation=2
     )
-    given = obstacles.of_log(log, every.policy)
+    read = dataclasses.replace(read, offset=offset.at_start if offset else 0)
+    found = [*log.diagnostics, *notes.values(), *about_episodes(whole, every.units)]
+    found = list(with_accepted(found, whole.accepted))
+    given = obstacles.of_log(log, every.policy, found)
     judgement = judge(read, every, given, combined(spent) if spent else None, config.budget)
-    return judgement, [*log.diagnostics, *notes.values(), *about_episodes(whole, every.units)]
+    return judgement, found

@@ -7,15 +7,17 @@ import numpy as np
 
 from fqi_jax._pytree import replace
 from fqi_jax.logs.diagnostics.overlap import Training, sketch_of
-from fqi_jax.logs.doubts import Diagnostic, distinct, doubt
+from fqi_jax.logs.doubts import Diagnostic, distinct, doubt, refuse, with_accepted
+from fqi_jax.logs.estimate.analysis import without_outcomes
 from fqi_jax.logs.fit import FitConfig, Shortlist
 from fqi_jax.logs.fit.candidate import Candidate
 from fqi_jax.logs.fit.config import check_budget
 from fqi_jax.logs.fit.forgetting import forgotten_action
 from fqi_jax.logs.fit.shortlist import has_many_ids
 from fqi_jax.logs.log import Log, sample_rows
+from fqi_jax.logs.log.offset import centred
 from fqi_jax.logs.log.prepare import hidden_horizon
-from fqi_jax.logs.log.recurrence import rounded_range
+from fqi_jax.logs.log.recurrence import span_of
 from fqi_jax.logs.nuisance.blas import blas_threads_for
 from fqi_jax.logs.policy import Advisor, TablePolicy
 from fqi_jax.logs.search.budget import within_budget
@@ -23,6 +25,7 @@ from fqi_jax.logs.search.rules import rule_within, scores_for
 from fqi_jax.logs.search.selection import Choice, choose
 from fqi_jax.logs.search.thresholds import COMPARED_ROWS
 from fqi_jax.logs.tables import Labels
+from fqi_jax.models.trees.boosting import is_available
 
 Found = tuple[Advisor, dict[str, Any], list[Diagnostic]]
 """With its summary, and the diagnostics of its fit."""
@@ -31,9 +34,8 @@ Found = tuple[Advisor, dict[str, Any], list[Diagnostic]]
 def fit_policy(log: Log, config: FitConfig, progress: bool) -> tuple[TablePolicy, list[Diagnostic]]:
     """The policy keeps its diagnostics without places and cells, so they come whole beside it."""
     advisor, summary, found = fit_advisor(log, config, progress)
-    spans = [None if isinstance(x, Labels) else _span(x[log.now]) for x in log.states]
     kept = distinct(x.anonymous() for x in found)
-    policy = TablePolicy(replace(advisor, spans=spans), summary, Training.of(sketch_of(log)), kept)
+    policy = TablePolicy(advisor, summary, Training.of(sketch_of(log)), kept)
     if policy.rule_text:
         summary["rule"] = policy.rule_text
     return policy, found
@@ -42,12 +44,14 @@ def fit_policy(log: Log, config: FitConfig, progress: bool) -> tuple[TablePolicy
 def fit_advisor(log: Log, config: FitConfig, progress: bool = False) -> Found:
     log.check_actions()
     check_budget(log, config.budget)
+    refuse(doubts := with_accepted([*log.diagnostics, *without_outcomes(log)], log.accepted))
+    log, offset = centred(log.but(diagnostics=doubts), config.discount)
     with blas_threads_for(len(log.cost)):
         shortlist = Shortlist(log, config)
         first = shortlist.names[0]
         choice = Choice("clone" if config.model == "clone" else first, {}, [])
         if config.full_model == "auto" and first != "dose-response":
-            choice = choose(shortlist, progress)
+            choice = choose(shortlist, progress, offset.at_start if offset else 0)
         # No price would move a clone.
         name = first if choice.name == "clone" and config.budget is not None else choice.name
         candidate, fitted = shortlist.candidate(name), shortlist.fit(name)
@@ -55,6 +59,9 @@ def fit_advisor(log: Log, config: FitConfig, progress: bool = False) -> Found:
             forgotten_action(shortlist.advisor(name), log, candidate.masks, config.seed)
         )
         advisor, told, notes = _constrained(shortlist, name)
+        spans = [
+            None if isinstance(x, Labels) else span_of(x[log.now], log.episode) for x in log.states
+        ]
         summary = log.summary() | {
             "model": name, "loss": config.loss, "discount": float(config.discount),
             "min_count": config.min_count, "pessimism": config.pessimism,
@@ -62,10 +69,11 @@ def fit_advisor(log: Log, config: FitConfig, progress: bool = False) -> Found:
         } | candidate.about_states() | fitted.summary | choice.summary | told  # fmt: skip
         summary["departures"] = _departures(advisor, candidate)
         of_inputs = *candidate.log.diagnostics, *_of_log(candidate, name), *candidate.diagnostics()
+        found = [*of_inputs, *fitted.faults, *choice.diagnostics, *forgotten, *notes]
         return (
-            advisor,
+            replace(advisor, spans=spans, offset=offset),
             summary,
-            [*of_inputs, *fitted.faults, *choice.diagnostics, *forgotten, *notes],
+            list(with_accepted(found, log.accepted)),
         )
 
 
@@ -95,16 +103,18 @@ def _of_log(candidate: Candidate, name: str) -> Iterator[Diagnostic]:
     ):
         yield doubt("unordered-amounts", column=log.names[0] if has_many_ids(log) else None)
     if steps := hidden_horizon(log):
-        yield doubt("hidden-horizon", steps=steps, terminal=log.roles.terminal)
+        limit = steps if log.roles.episode and not log.roles.outcome else None
+        yield doubt(
+            "hidden-horizon", steps=steps, limit=limit, terminal=limit and log.roles.terminal
+        )
+    tries_trees = candidate.config.full_model == "auto" and candidate.name == "adaptive"
+    if tries_trees and not log.discounts(candidate.config.discount).any() and not is_available():
+        yield doubt("no-trees")
     if masks is not None and log.allowed is not None:
         unsure = (masks.all(1) & ~log.allowed.mask(bool)) | ~masks.any(1)
         unsure[log.now] = False
         if rows := int(unsure[log.then].sum()):
             yield doubt("allowed-unknown", count=rows)
-
-
-def _span(values: np.ndarray) -> tuple[float, float]:
-    return rounded_range(values, float(np.fmin.reduce(values)), float(np.fmax.reduce(values)))
 
 
 def _departures(advisor: Advisor, candidate: Candidate) -> float:

@@ -175,8 +175,11 @@ def _of_labels(
             seen |= {tuple(order), tuple(order[::-1])}
             place = np.full(len(column.names), len(order))
             place[order] = np.arange(len(order))
-            sets = (sorted(order[: k + 1]) for k in range(place.max()))
-            questions = [Question(at, tuple(column.names[x] for x in some)) for some in sets]
+            questions = []
+            for k in range(1, place.max() + 1):
+                sides = order[:k], order[k:] if len(order) == len(column.names) else []
+                yes, no = (tuple(column.names[x] for x in sorted(side)) for side in sides)
+                questions.append(Question(at, yes, others=no))
             yield Axis(place[column.codes], questions)
 
 

@@ -9,12 +9,12 @@ from fqi_jax.logs.estimate.episodes import EpisodeIndex
 from fqi_jax.logs.fit.candidate import Candidate
 from fqi_jax.logs.log import Column, Log, sample_rows
 from fqi_jax.logs.nuisance import BehaviourPolicy
+from fqi_jax.logs.nuisance.encoders import Standardiser, common_labels
 from fqi_jax.logs.nuisance.regression import cross_predict, nested_folds
 from fqi_jax.logs.policy import Advisor
-from fqi_jax.logs.policy.encoders import Standardiser, common_labels
 from fqi_jax.logs.policy.rule import Rule
 from fqi_jax.logs.policy.scorers import TableScorer
-from fqi_jax.logs.search.budget import Budgeted, limit_of, lowest_price, too_low
+from fqi_jax.logs.search.budget import Budgeted, lowest_price, too_low
 from fqi_jax.logs.search.rule_search import best_rule
 from fqi_jax.logs.search.thresholds import LEAST_CHANCE, RULE_HALVINGS
 from fqi_jax.logs.tables import Labels
@@ -95,7 +95,7 @@ def scores_for(advisor: Advisor, candidate: Candidate) -> RowScores:
 
 def rule_within(scores: RowScores, depth: int, log: Log, full: Budgeted) -> Budgeted:
     """The best of the rules that keep to the budget, along a search over the price."""
-    masks, limit = full.advisor.masks_in(log, log.states), limit_of(log, full.price.budget)
+    masks, limit = full.advisor.masks_in(log, log.states), full.limit
     worst = float(scores.costs.max(where=np.isfinite(scores.costs), initial=0))
     tried: list[tuple[float, float, Rule]] = []
 

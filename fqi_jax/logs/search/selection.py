@@ -1,5 +1,6 @@
 """Which candidate `auto` takes. docs/method/selection.md has the reasons and the figures."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
@@ -19,14 +20,19 @@ class Choice(NamedTuple):
     diagnostics: list[Diagnostic]
 
 
-def choose(shortlist: Shortlist, progress: bool = False) -> Choice:
-    """The first choice stands, or its fallback if it is in doubt, until clearly beaten."""
+def choose(shortlist: Shortlist, progress: bool = False, offset: float = 0) -> Choice:
+    """The first choice stands, or its fallback if it is in doubt, until clearly beaten. The
+    figures that are shown get the `offset` that the costs lack."""
     first, caution = shortlist.names[0], shortlist.config.caution
-    trials, sign = _tried(shortlist, progress), shortlist.log.roles.sign
+    trials = _tried(shortlist, progress)
+
+    def shown(cost: float) -> float:
+        return float(shortlist.log.roles.sign * (cost + offset))
+
     fallback = next((x for x in shortlist.names if x in FALLBACKS and caution != 0), first)
     others = {x: y for x, y in trials.items() if x != first or x == fallback}
     share = 0 if _behind_on_paths(trials.get(first), trials.get(fallback)) else SHORTFALL
-    fault = _overpromise(trials.get(first), sign, share)
+    fault = _overpromise(trials.get(first), shown, share)
     stand_in = _unless_beaten(fallback, others, caution)
     name = stand_in if fault else _unless_beaten(first, trials, caution)
     if name in TIMID and _upheld(first, name, trials, caution):
@@ -40,9 +46,9 @@ def choose(shortlist: Shortlist, progress: bool = False) -> Choice:
     notes = []
     if fault and name == fallback != first:
         notes.append(doubt("fallback", first=first, model=name, **fault))
-    if "predicted" in (own := fault if name == first else _overpromise(trials.get(name), sign)):
+    if "predicted" in (own := fault if name == first else _overpromise(trials.get(name), shown)):
         notes.append(doubt("overpromise", model=name, **own))
-    told = [_told(x, trials.get(x), sign) | {"chosen": x == name} for x in trials or [name]]
+    told = [_told(x, trials.get(x), shown) | {"chosen": x == name} for x in trials or [name]]
     return Choice(name, {"candidates": told}, notes)
 
 
@@ -102,7 +108,9 @@ def _behind_on_paths(fit: Trial | None, other: Trial | None) -> bool:
     return bool((gap := fit.simulated - other.simulated).value > MARGIN * gap.error)
 
 
-def _overpromise(trial: Trial | None, sign: float, share: float = SHORTFALL) -> dict[str, Any]:
+def _overpromise(
+    trial: Trial | None, shown: Callable[[float], float], share: float = SHORTFALL
+) -> dict[str, Any]:
     """What it predicts and what is supported, if they are too far apart."""
     if trial is None or trial.predicted is None:
         return {}
@@ -110,15 +118,15 @@ def _overpromise(trial: Trial | None, sign: float, share: float = SHORTFALL) -> 
     if promised <= 0 or shortfall.value - SURE * shortfall.error <= share * promised:
         return {}
     supported = trial.predicted + shortfall.value
-    return {"predicted": sign * trial.predicted, "supported": sign * supported}
+    return {"predicted": shown(trial.predicted), "supported": shown(supported)}
 
 
-def _told(name: str, trial: Trial | None, sign: float) -> dict[str, Any]:
+def _told(name: str, trial: Trial | None, shown: Callable[[float], float]) -> dict[str, Any]:
     """In the log's own sign and units. What was not found is None."""
     value, simulated, predicted = (None,) * 3 if trial is None else trial[:3]
     costs = {
         "estimate": value and value.value, "simulated": simulated and simulated.value,
         "predicted": predicted,
     }  # fmt: skip
-    signed = {key: None if x is None else float(sign * x) for key, x in costs.items()}
+    signed = {key: None if x is None else shown(x) for key, x in costs.items()}
     return {"model": name} | signed | {"standard_error": value and value.error}

@@ -105,6 +105,14 @@ class _Objective:
         return padded
 
 
+def is_available() -> bool:
+    try:
+        library()
+    except ValueError:
+        return False
+    return True
+
+
 def library() -> Any:
     try:
         import lightgbm

@@ -40,11 +40,12 @@ def numbers_and_text(path):
 
 @pytest.mark.parametrize("model", ["auto", "rule", "fourier"])
 def test_no_row_id_or_lone_label_is_in_a_policy_its_onnx_or_its_report(fit, command, model):
-    code, _, err = fit(patients().to_csv(index=False), f"{FLAGS} --model {model}")
-    assert code == 0 and "4321.75 at line 2" in err and "'NA'" in err  # the owner is told
+    assert "4321.75 at line 2" in fit(patients().to_csv(index=False), FLAGS)[2]
+    code, _, err = fit(None, f"{FLAGS} --model {model} --accept outliers")
+    assert code == 0 and "'NA'" in err  # the owner is told
     patients(1).to_csv("new.csv", index=False)
     assert command("export", "policy", "--out=p.onnx")[0] == 0
-    assert command("report", "policy", "new.csv", "--out=r.html")[0] == 0
+    assert command("report", "policy", "new.csv", "--out=r.html", "--accept=outliers")[0] == 0
     numbers, outline = numbers_and_text("policy")
     for text in outline, Path("p.onnx").read_text("latin-1"), Path("r.html").read_text():
         assert not re.search(
@@ -104,3 +105,28 @@ def test_saving_an_older_policy_again_takes_its_hashes_out(tmp_path):
     hashes = np.asarray(older.training.sketch.rows.whole)
     assert not np.isin(hashes, numbers_and_text(tmp_path / "p")[0]).any()
     assert np.array_equal(fj.load(tmp_path / "p").training.sketch.rows.whole, hashes)
+
+
+def test_one_patient_s_weight_is_hidden_though_it_is_in_many_rows():
+    rows = patients()[:120].loc[lambda x: x.index.repeat(6)]
+    rows["r"] = np.random.default_rng(0).normal(size=len(rows))
+    log = fj.read_log(rows, state="kg", action="a", reward="r", episode="email")
+    advisor = fj.fit_log(log, model="adaptive", discount=0.5).advisor
+    centre, spread = advisor.scorer.encoder.columns[0]
+    knots = np.asarray(advisor.scorer.policy.params.scores.knots) * spread + centre
+    assert knots.max() < 110 and advisor.spans[0][1] == 180
+
+
+def test_a_default_table_of_single_decisions_drops_a_state_that_one_row_has(fit):
+    rows = patients()[1:].assign(ward=lambda x: x.ward.mask(x.index == 7, "RARE"))
+    rows.loc[7, "r"] = 9.125
+    fit(rows.to_csv(index=False), "--state ward --action a --reward r")
+    numbers, outline = numbers_and_text("policy")
+    assert "RARE" not in outline and not np.isclose(np.abs(numbers), 9.125).any()
+
+
+def test_no_command_writes_over_a_private_file_that_it_reads(fit, command):
+    text, flags = patients()[1:].to_csv(index=False), "--state ward --action a --reward r"
+    assert fit(text, flags, "policy.private")[0] == 2 and Path("policy.private").read_text() == text
+    assert fit(text, flags)[0] == 0
+    assert command("export", "policy", "--out=policy.private")[0] == 2

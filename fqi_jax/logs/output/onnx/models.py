@@ -1,6 +1,6 @@
 """The feature models' arithmetic in ONNX. The tests hold each to the model that it copies."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,13 +19,20 @@ from fqi_jax.models.trees.ensemble import Ensemble
 from fqi_jax.policy import Policy
 
 
-def costs_and_ranks(policy: Policy, obs: Value, usable: Value) -> tuple[Value, Value]:
-    """Both [N, A]. The policy takes the `usable` action of least rank."""
+class Predicted(NamedTuple):
+    """Each is [N, A]. The policy takes the usable action of least rank."""
+
+    costs: Value
+    ranks: Value
+    habit: Value | None = None  # highest for the logger's usual action
+
+
+def costs_and_ranks(policy: Policy, obs: Value, usable: Value) -> Predicted:
     model, params = policy.model, policy.params
     if isinstance(model, Adaptive):
         return _adaptive(params, obs, usable)
     if isinstance(model, OverAmounts):
-        return (costs := _over_amounts(params, np.asarray(model.levels), obs)), costs
+        return Predicted(costs := _over_amounts(params, np.asarray(model.levels), obs), costs)
     if isinstance(model, Trees) and params.base is not None:
         trees = _trees(params.ensemble, obs, len(params.intercept))
         return _adaptive(params.base, obs, usable, trees)
@@ -70,21 +77,19 @@ def within_ranges(ranges: Ranges, obs: Value, allowed: Value) -> Value:
     return outside.LessOrEqual(outside.ReduceMin([1])).And(allowed)
 
 
-def _linked(link: Loss, outputs: Value, actions: int) -> tuple[Value, Value]:
+def _linked(link: Loss, outputs: Value, actions: int) -> Predicted:
     if isinstance(link, CategoricalLoss):
         chances = outputs.Reshape([-1, actions, link.width]).Softmax(axis=2)
-        return (costs := chances @ np.asarray(link.support())), costs
+        return Predicted(costs := chances @ np.asarray(link.support()), costs)
     if type(link).forecast is not ScalarLoss.forecast:
         raise ValueError(f"the link of {type(link).__name__} cannot be exported")
     if not link.saturates:
-        return outputs, outputs
+        return Predicted(outputs, outputs)
     low, high = map(float, link.value_range)
-    return _sigmoid(outputs) * (high - low) + low, outputs
+    return Predicted(_sigmoid(outputs) * (high - low) + low, outputs)
 
 
-def _adaptive(
-    params: Any, obs: Value, usable: Value, trees: Value | None = None
-) -> tuple[Value, Value]:
+def _adaptive(params: Any, obs: Value, usable: Value, trees: Value | None = None) -> Predicted:
     scale, actions = params.scale, len(params.weights)
 
     def values(outputs: Value) -> Value:
@@ -93,7 +98,7 @@ def _adaptive(
 
     features = _basis(params.basis, _scores(params.scores, obs, np.asarray(params.basis.columns)))
     outputs, errors = features @ np.asarray(params.weights).T, np.asarray(params.errors)
-    usual = _usual(features @ np.asarray(params.habit).T, usable, actions)
+    usual = _usual(habit := features @ np.asarray(params.habit).T, usable, actions)
     draws = (features @ errors.reshape(-1, errors.shape[2]).T).Reshape([-1, *errors.shape[:2]])
     gaps = draws - usual.with_axis(1) @ draws
     doubt = (gaps * gaps).ReduceMean([2], keepdims=0).Sqrt() * float(params.caution)
@@ -101,8 +106,8 @@ def _adaptive(
     costs = values(plain)
     ranks = values(outputs + doubt) + _tie_break(costs, usual) * float(params.caution != 0)
     if trees is None:
-        return costs, ranks
-    return (boosted := values(plain + trees)), boosted + (ranks - costs)
+        return Predicted(costs, ranks, habit)
+    return Predicted(boosted := values(plain + trees), boosted + (ranks - costs), habit)
 
 
 def _trees(ensemble: Ensemble, obs: Value, actions: int) -> Value | None:

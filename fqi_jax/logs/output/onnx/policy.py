@@ -6,8 +6,10 @@ import numpy as np
 import onnx
 
 from fqi_jax.logs.log.actions import by_column
+from fqi_jax.logs.nuisance.encoders import Standardiser, StateNumbers
 from fqi_jax.logs.output.onnx.graph import Graph, Value
 from fqi_jax.logs.output.onnx.models import (
+    Predicted,
     costs_and_ranks,
     ranks_are_costs,
     table_charges,
@@ -15,7 +17,6 @@ from fqi_jax.logs.output.onnx.models import (
 )
 from fqi_jax.logs.policy import Advisor
 from fqi_jax.logs.policy.advice import action_names
-from fqi_jax.logs.policy.encoders import Standardiser, StateNumbers
 from fqi_jax.logs.policy.rule import Rule
 from fqi_jax.logs.policy.scorers import Scorer, TableScorer
 
@@ -32,12 +33,12 @@ def as_model(advisor: Advisor) -> onnx.ModelProto:
         name = f"{roles.allowed}_mask" if roles.allowed in inputs else roles.allowed
         allowed = graph.input(name, bool, actions)
         familiar = allowed.Where(familiar, -1.0)
-    costs, ranks, usable = _predicted(advisor.scorer, columns, allowed)
+    (costs, ranks, habit), usable = _predicted(advisor.scorer, columns, allowed)
     if (price := advisor.price) is not None:
         spends = graph.node("Identity", np.zeros(1))
         if isinstance(price.spend, Scorer):
             anything = graph.node("Identity", np.ones((1, actions), bool))
-            spent, _, known = _predicted(price.spend, columns, anything)
+            (spent, *_), known = _predicted(price.spend, columns, anything)
             spends = known.Where(spent, spends)
         else:
             spends += np.asarray(price.spend, float)[None]
@@ -49,6 +50,15 @@ def as_model(advisor: Advisor) -> onnx.ModelProto:
     best = any_usable.Where(usable.Where(ranks, np.inf), familiar.Neg()).ArgMin(axis=1, keepdims=0)
     if advisor.rule is not None:
         best = allowed.Where(_preferences(advisor.rule, columns), np.inf).ArgMin(axis=1, keepdims=0)
+    habit = habit if habit is not None and advisor.scorer.caution else familiar
+    usual = any_usable.Where(usable.Where(habit, -np.inf), familiar).ArgMax(axis=1, keepdims=0)
+    for at, (low, high) in advisor.reach().items():
+        far = columns[at].Less(graph.exact(low)).Or(columns[at].Greater(graph.exact(high)))
+        best = far.Where(usual, best)
+    if (offset := advisor.offset) is not None:
+        amounts = np.array([*offset.amounts, offset.otherwise])
+        codes = _codes(columns[offset.column], offset.levels) if offset.levels else None
+        costs += amounts if codes is None else codes.rows_of(amounts).with_axis()
     # A graph cannot raise an error, so a mask that allows nothing gets a label that is no action.
     best = allowed.to(np.float32).ReduceMax([1], keepdims=0).Greater(0.0).Where(best, actions)
     parts = by_column(advisor.labels, roles.action)
@@ -58,20 +68,22 @@ def as_model(advisor: Advisor) -> onnx.ModelProto:
     return graph.model({"actions": json.dumps(advisor.labels)})
 
 
-def _predicted(scorer: Scorer, columns: list[Value], allowed: Value) -> tuple[Value, ...]:
-    """The model's costs and ranks, and the actions that it may take. All are [N, A]."""
+def _predicted(scorer: Scorer, columns: list[Value], allowed: Value) -> tuple[Predicted, Value]:
+    """With the actions [N, A] that it may take."""
     if isinstance(scorer, TableScorer):
         encoder, table, charges = scorer.lookup()
         state = _state_numbers(encoder, columns)
         costs = state.rows_of(table)
         usable = costs.Less(np.inf).And(allowed)
-        ranks = costs if charges is None else costs + table_charges(charges, state, costs, usable)
-        return costs, ranks, usable
+        if charges is None:
+            return Predicted(costs, costs), usable
+        ranks = costs + table_charges(charges, state, costs, usable)
+        return Predicted(costs, ranks, state.rows_of(charges.preference)), usable
     obs = _inputs(scorer.encoder, columns)
     if scorer.ranges is not None:
         allowed = within_ranges(scorer.ranges, obs, allowed)
     usable = allowed.And(np.asarray(scorer.policy.permitted)[None])
-    return *costs_and_ranks(scorer.policy, obs, usable), usable
+    return costs_and_ranks(scorer.policy, obs, usable), usable
 
 
 def _preferences(rule: Rule, columns: list[Value]) -> Value:

@@ -1,29 +1,35 @@
 """What the report says. Its template lays it out."""
 
+import datetime
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from fqi_jax._version import __version__
 from fqi_jax.logs import with_flags
+from fqi_jax.logs.doubts import Diagnostic, distinct
 from fqi_jax.logs.estimate.analysis import Analysis
 from fqi_jax.logs.estimate.target import target_of
 from fqi_jax.logs.estimate.thresholds import MIN_ROWS
 from fqi_jax.logs.estimate.verdict import Verdict
 from fqi_jax.logs.log import Log, sample_rows
-from fqi_jax.logs.log.thresholds import MIN_EPISODES
+from fqi_jax.logs.log.amounts import are_amounts, of_labels
+from fqi_jax.logs.log.thresholds import CROWD, MIN_EPISODES
 from fqi_jax.logs.output.estimate import OVER, OVER_BASELINE, Estimate, label, sentence
 from fqi_jax.logs.output.plot import Line, plot, template
 from fqi_jax.logs.output.report import support
 from fqi_jax.logs.output.report.budgets import gain_by_budget
 from fqi_jax.logs.output.report.short import UNLOGGED, short_version
-from fqi_jax.logs.output.text import weights_note
-from fqi_jax.logs.output.thresholds import SHOWN, SHUFFLED_ROWS
+from fqi_jax.logs.output.thresholds import LEAST_AGREEMENT, SHOWN, SHUFFLED_ROWS
 from fqi_jax.logs.policy import TablePolicy
+from fqi_jax.logs.tables import Labels
 
 _BRIEFLY = {Verdict.UNCLEAR: "no clear gain", Verdict.CANNOT_TELL: "cannot tell"}
 
 
-def render(policy: Any, found: Analysis, estimate: Estimate) -> str:
+def render(policy: Any, found: Analysis, estimate: Estimate, name: str = "") -> str:
+    of_fit = policy.diagnostics if isinstance(policy, TablePolicy) else ()
     fitted, policy = (
         (policy.summary, policy.advisor) if isinstance(policy, TablePolicy) else ({}, policy)
     )
@@ -34,7 +40,9 @@ def render(policy: Any, found: Analysis, estimate: Estimate) -> str:
     beside = "The full policy" if tree["is_rule"] else "The short version below"
     return template("report.html").render(
         estimate=estimate, roles=log.roles, inputs=log.schema.inputs, summary=log.summary(),
-        rows=log.copies.sum(), weights_note=weights_note(log.summary(), log.schema),
+        rows=log.copies.sum(), name=name, source=log.source, version=__version__,
+        date=datetime.date.today().isoformat(), least_agreement=LEAST_AGREEMENT, crowd=CROWD,
+        doubts={"this log": _told(estimate.diagnostics), "the fit": _told(of_fit)},
         one_step=log.terminal.all(), discount=found.evidence.discount, fitted=fitted,
         by_step=seen.schema.preparation.horizon, in_blocks=seen.episodes != log.episodes,
         values=estimate.plot(*[Line(beside, "other", x) for x in [tree["value"]] if x]),
@@ -45,6 +53,11 @@ def render(policy: Any, found: Analysis, estimate: Estimate) -> str:
         over_budget=OVER, over_baseline=OVER_BASELINE, label=label, sentence=sentence,
         with_flags=with_flags,
     )  # fmt: skip
+
+
+def _told(found: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
+    """A report is handed on, so it quotes no cell."""
+    return distinct(x.anonymous() for x in found)
 
 
 def _groups(x: Estimate) -> dict[str, Any] | None:
@@ -59,7 +72,8 @@ def _groups(x: Estimate) -> dict[str, Any] | None:
         note = f"{episodes:,.0f} {unit}: {_BRIEFLY.get(verdict, verdict)}"
         return Line(label(group["group"]), verdict, gain, note)
 
-    return plot(list(map(line, x.groups)), 0, x.logged_value) if x.groups else None
+    named = [line(group) for group in x.groups if group["episodes"] >= CROWD]
+    return plot(named, 0, x.logged_value) if named else None
 
 
 def _actions(found: Analysis) -> list[dict[str, Any]]:
@@ -70,7 +84,11 @@ def _actions(found: Analysis) -> list[dict[str, Any]]:
     logged = np.bincount(log.action.codes, weight, count + 1)
     matching = np.bincount(log.action.codes, target.chance_of_logged(log) * log.copies, count + 1)
     names = [*log.action.names, UNLOGGED]
-    order = np.argsort(-np.maximum(advised, logged), stable=True)[: 2 * SHOWN]
+    order: Iterable[int] = np.argsort(-np.maximum(advised, logged), stable=True)[: 2 * SHOWN]
+    if are_amounts(log.action.names):  # in their own order
+        order = sorted(
+            order, key=np.append(of_labels(Labels.of(log.action.names)), np.inf).__getitem__
+        )
     return [
         {"name": names[i], "advised": advised[i], "logged": logged[i], "matching": matching[i]}
         for i in order

@@ -11,6 +11,7 @@ from fqi_jax.logs.estimate.value import PolicyValue
 from fqi_jax.logs.estimate.verdict import Interval
 from fqi_jax.logs.fit.thresholds import DEPTH
 from fqi_jax.logs.log import Column, Log, sample_rows
+from fqi_jax.logs.output.thresholds import LEAST_AGREEMENT
 from fqi_jax.logs.policy import Advisor
 from fqi_jax.logs.policy.rule import Rule
 from fqi_jax.logs.search.rule_search import best_rule
@@ -43,7 +44,7 @@ def short_version(policy: Any, found: Analysis) -> dict[str, Any]:
         "agreement": weight @ (other.likeliest == found.target.likeliest)[log.now],
         "is_rule": is_rule, "by_value": fitted, "value": None,
     }  # fmt: skip
-    if (value := judged(found, other)) is not None:
+    if (is_rule or told["agreement"] >= LEAST_AGREEMENT) and (value := judged(found, other)):
         told["value"], told["spend"] = found.intervals.of(value), spend_of(found, other)
         told["gives_up"] = found.intervals.gain(
             *((value, own) if is_rule else (own, value))

@@ -10,7 +10,7 @@ from fqi_jax.logs.log import Column, Log
 from fqi_jax.logs.log.cells import length, positions, row_numbers
 from fqi_jax.logs.log.recurrence import holders, top_coded
 from fqi_jax.logs.log.thresholds import CROWD, HANDFUL
-from fqi_jax.logs.policy import thresholds as t
+from fqi_jax.logs.nuisance import thresholds as t
 from fqi_jax.logs.tables import Labels
 
 
@@ -88,10 +88,10 @@ class Standardiser:
                 if pooled > t.POOLED or (pooled and len(column.names) > t.FEW_CATEGORIES):
                     open_ended.append(at)
                 continue
-            filled = column[~np.isnan(column)]
+            filled = top_coded(column, log.episode)[~np.isnan(column)]
             gaps += [at] if len(filled) < len(column) else []
             scale = _middle_and_spread if robust else _moments
-            columns.append(scale(top_coded(filled)) if len(filled) else (0.0, np.inf))
+            columns.append(scale(filled) if len(filled) else (0.0, np.inf))
         return cls(columns, tuple(open_ended), tuple(gaps))
 
     @property
