@@ -17,6 +17,11 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"})
 FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 _DECIMAL = re.compile(r"(?:\+|(-))?(?=\.?\d)(0|[1-9]\d*)?(?:\.(\d*?)0*)?")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[-+:.\dZ]*")
+_SPAN = re.compile(r"(-?\d+) (week|day|hour|minute|(?:milli|micro|nano)?second)s")
+_NANOSECONDS = {
+    "nanosecond": 1, "microsecond": 10**3, "millisecond": 10**6, "second": 10**9,
+    "minute": 60 * 10**9, "hour": 3600 * 10**9, "day": 86_400 * 10**9, "week": 604_800 * 10**9,
+}  # fmt: skip
 
 
 def label_key(text: str) -> str:
@@ -29,7 +34,10 @@ def label_key(text: str) -> str:
         with contextlib.suppress(ValueError, OverflowError):
             time = datetime.datetime.fromisoformat(text)
             time = time.astimezone(datetime.UTC) if time.tzinfo else time
-            return str(time.replace(tzinfo=None)).removesuffix(" 00:00:00")
+            finer = "".join(re.findall(r"\.\d{6}(\d*[1-9])", text))  # than Python's microseconds
+            return str(time.replace(tzinfo=None)).removesuffix(" 00:00:00") + (
+                finer and f"+{finer}"
+            )
     if text.startswith("'") and as_cell(text[1:]) == text:
         text = text[1:]
     return text.lower() if text.lower() in ("true", "false") else unicodedata.normalize("NFC", text)
@@ -78,9 +86,10 @@ class Labels(NamedTuple):
         return type(self)(self.codes[rows], self.names).tidied()
 
     def among(self, names: Sequence[str]) -> np.ndarray:
-        """Each cell's position in `names`, or -1. 0.50 finds 0.5 where there is no 0.50."""
-        place = {key(x): code for key in (label_key, code_key) for code, x in enumerate(names)}
-        found = [place.get(code_key(x), place.get(label_key(x), -1)) for x in self.names]
+        """Each cell's position in `names`, or -1. 0.50 finds 0.5 where there is no 0.50, and a
+        span of time finds itself in another unit."""
+        place = {key(x): code for key in (_loose_key, code_key) for code, x in enumerate(names)}
+        found = [place.get(code_key(x), place.get(_loose_key(x), -1)) for x in self.names]
         return np.array(found, int)[self.codes]
 
     def mask(self, test: Callable[[str], object]) -> np.ndarray:
@@ -88,6 +97,11 @@ class Labels(NamedTuple):
 
     def texts(self) -> np.ndarray:
         return np.array(self.names, object)[self.codes]
+
+
+def _loose_key(text: str) -> str:
+    span = _SPAN.fullmatch(text)
+    return f"{int(span[1]) * _NANOSECONDS[span[2]]} nanoseconds" if span else label_key(text)
 
 
 def _numbers_first(key: str) -> tuple[float, str]:

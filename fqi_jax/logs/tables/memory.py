@@ -21,7 +21,8 @@ def in_memory(source: Any, names: Sequence[str]) -> Part:
         check_size(NAME, 0, len(keys))
         if not keys and hasattr(source, "columns"):  # the rows of a policy with no state
             return Part(NAME, [], [], len(source))
-        given: list[Any] = [source[key] for key in keys]
+        by_place = isinstance(source, pa.Table | pa.RecordBatch)  # whose names may repeat
+        given: list[Any] = source.columns if by_place else [source[key] for key in keys]
         lengths = {len(x) if isinstance(x, Sized) and not isinstance(x, str) else 1 for x in given}
         if len(lengths) != 1:
             raise ValueError("the table must have columns of one length, with one value per cell")
@@ -43,6 +44,8 @@ def _named(source: Any, names: Sequence[str]) -> Any:
         return {key: [row.get(key) for row in source] for key in keys}
     if hasattr(type(source), "scanner"):  # one of PyArrow's data sets
         return source.to_table()
+    if hasattr(type(source), "sink_parquet"):  # Polars' lazy frame
+        return source.collect()
     if hasattr(type(source), "fetchall"):  # a DuckDB relation
         return pa.table(source)
     if isinstance(source, np.ndarray) and source.dtype.names:

@@ -35,7 +35,8 @@ def parsed(cell: Any) -> Any:
 
 def fields(column: columns.Column, check_width: Callable[[int], None]) -> dict[str, columns.Column]:
     """Empty unless every cell that is filled holds several values. A missing field is blank."""
-    if not (pa.types.is_nested(column.type) or columns.is_text(column)):
+    ranked = getattr(column.type, "ordered", False)  # a bin such as (0.5, 1.5] is one label
+    if ranked or not (pa.types.is_nested(column.type) or columns.is_text(column)):
         return {}
     found: dict[str, list[Any]] = {}
     for row, cell in enumerate(map(parsed, columns.objects(column))):

@@ -141,7 +141,7 @@ class Part:
         if not columns.is_text(column):
             return np.full(self.rows, np.nan)
         spelled = spelling.numbers(column, self._mark(name, column))
-        return spelled if stored is None else np.fmax(spelled, stored.to_numpy())
+        return spelled if stored is None else np.fmax(spelled, spelling.numbers(stored, "."))
 
     def refuse(self, name: str, row: int, rule: str, position: str = "") -> ValueError:
         cell = columns.labels(self.column(name)[row : row + 1]).names[0]

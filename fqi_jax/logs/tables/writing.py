@@ -1,6 +1,7 @@
 """Batches of a user's rows, with columns of ours beside them, as CSV, JSON Lines or Parquet."""
 
 import collections
+import contextlib
 import datetime
 import decimal
 import json
@@ -35,13 +36,15 @@ class Writer:
     def __init__(self, suffix: str, samples: Iterable[Part], added: Mapping[str, Column]) -> None:
         self.suffix, self.added, self.diagnostics = suffix, added, list[Diagnostic]()
         self.names, self.types = dict[Key, str](), collections.defaultdict[Key, set](set)
-        self.metadata = None
+        self.metadata, self.long_integers = None, set[Key]()
         for part in samples:
             self.metadata = self.metadata or part.metadata
             for place, key in enumerate(_keys(part)):
                 self.names.setdefault(key, part.names[place])
                 if suffix in PARQUET:
-                    self.types[key].add(_typed(part.at(place)).type)
+                    self.types[key].add(_type_of(column := part.at(place)))
+                    if _has_long_integers(column):
+                        self.long_integers.add(key)
         self._settle_repeats(part.name)
 
     def _settle_repeats(self, source: str) -> None:
@@ -83,7 +86,8 @@ class Writer:
     def _parquet(self, file: IO[bytes], batches: Iterable[Batch]) -> None:
         from pyarrow.parquet import ParquetWriter
 
-        kinds = [*map(_common, self.types.values()), *(x.type for x in self.added.values())]
+        kinds = [_common(x, key in self.long_integers) for key, x in self.types.items()]
+        kinds += (x.type for x in self.added.values())
         alike = all(len(x - {pa.null()}) <= 1 for x in self.types.values())
         fields = zip([*self.names.values(), *self.added], kinds, strict=True)
         schema = pa.schema(fields, self.metadata if alike else None)
@@ -101,9 +105,9 @@ class Writer:
         given = {key for row in part.objects or () for key in row}
         own = (
             [row.get(name, ...) for row in part.objects] if part.objects and name in given
-            else _values(part.at(place)) for place, name in enumerate(part.names)
+            else columns.objects(part.at(place)) for place, name in enumerate(part.names)
         )  # fmt: skip
-        for row in zip(*own, *map(_values, added), strict=True):
+        for row in zip(*own, *map(columns.objects, added), strict=True):
             fields = (key + _json(x) for key, x in zip(keys, row, strict=True) if x is not ...)
             yield "{" + ", ".join(fields) + "}\n"
 
@@ -115,23 +119,36 @@ def _keys(part: Part) -> Iterator[Key]:
         seen[name] += 1
 
 
-def _typed(column: Column) -> Column:
-    return columns.plain(column) if column.type == columns.MIXED else column
+def _type_of(column: Column) -> pa.DataType:
+    """Lists and objects are Parquet's own, if they are alike enough."""
+    if column.type != columns.MIXED:
+        return column.type
+    with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):
+        if pa.types.is_nested(kind := pa.array(columns.objects(column)).type):
+            return kind
+    return pa.string()
 
 
-def _common(kinds: set[Any]) -> Any:
+def _has_long_integers(column: Column) -> bool:
+    """Whether double precision would round any."""
+    ends = pc.min_max(column).as_py().values() if pa.types.is_integer(column.type) else ()
+    return any(abs(x or 0) > 2**53 for x in ends)
+
+
+def _common(kinds: set[pa.DataType], long_integers: bool) -> pa.DataType:
     try:
         schemas = [pa.schema({"": kind}) for kind in sorted(kinds, key=str)]
-        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except (pa.ArrowInvalid, pa.ArrowTypeError):
         return pa.string()
+    return pa.string() if long_integers and pa.types.is_floating(kind) else kind
 
 
 def _as_type(column: Column, kind: Any) -> Column:
     if column.type == kind or kind == pa.string():
         return column if column.type == kind else columns.texts(column)
     if pa.types.is_nested(kind):  # a cast would not add the fields that other batches have
-        return columns.of(pa.array(column.to_pylist(), kind))
+        return columns.of(pa.array(list(columns.objects(column)), kind))
     return column.cast(kind)
 
 
@@ -151,13 +168,6 @@ def _csv(batch: list[Column], on_terminal: bool) -> str:
 
     lines = pc.binary_join_element_wise(*map(cells, batch), ",").to_pylist()
     return "".join(line + "\n" for line in lines)
-
-
-def _values(column: Column) -> Iterable[Any]:
-    if column.type != columns.MIXED:
-        return columns.objects(column)
-    pairs = zip(*map(columns.objects, column.flatten()), strict=True)
-    return (text if number is None else decimal.Decimal(text) for text, number in pairs)
 
 
 def _json(cell: Any) -> str:
