@@ -56,10 +56,15 @@ def _header(name: str, text: str, request: Request) -> tuple[str, list[str], str
         even = len({len(cells) for cells, _ in rows[at:]}) == 1
         return (hits, even, len(rows[at][0])), separator, *rows[at]
 
+    if declared and not declared[1].isascii():
+        cause = f"names the separator {declared[1]!r}, which is not ASCII"
+        raise ValueError(f"{name}: line 1 {cause}: save it with commas, semicolons or tabs")
     attempts = map(attempt, declared[1] if declared else SEPARATORS)
-    _, separator, header, used = max(attempts, key=lambda x: x[0])
+    (hits, *_), separator, header, used = max(attempts, key=lambda x: x[0])
     if not header:
         raise ValueError(f"{name} is empty")
+    if not hits:  # a title's open quote may have swallowed the header
+        next(_whole_rows(name, iter(["".join(head[:used])]), separator, 1))
     return separator, header, text[sum(map(len, head[:used])) :], used + 1
 
 
@@ -129,25 +134,32 @@ def _are_rows(cells: list[str], separator: str) -> bool:
 
 
 def _width(text: str, separator: str, header: list[str]) -> int:
-    """The first row's, if it can be right: a separator may close every row, or only the header."""
+    """The header's, or the first row's if only separators make that longer. 0 without rows."""
     cells = next(filter(_filled, _cells(text, separator)), [])
-    named = max(at for at, cell in enumerate(header) if cell.strip()) + 1
-    fits = len(cells) >= named and not _filled(cells[len(header) :])
-    return len(cells) if fits or not cells else len(header)
+    fits = not _filled(cells[len(header) :])
+    return max(len(cells) if fits else 0, len(header)) if cells else 0
 
 
 def _parsed(name: str, rows: _Rows, separator: str, header: list[str], width: int) -> Part:
-    data, misfits = rows.text.encode() + b"\n", list[Any]()
+    data, blank, short, misfits = rows.text.encode() + b"\n", list[int](), list[Any](), list[Any]()
     lines = rows.line + _filled_lines(data, width > 1 or not rows.text)
     lines = np.setdiff1d(lines, rows.continued, assume_unique=True)
+    # Columns with no name may be left off the end of a row.
+    named = max(at for at, cell in enumerate(header) if cell.strip()) + 1
 
     def skip(row: Any) -> str:
-        misfits.append(row)
-        return "error" if row.text.strip(f'{separator} \t"') else "skip"
+        if not row.text.replace(separator, "").replace('"', "").strip():
+            blank.append(row.number - 1)
+        else:
+            (short if named <= row.actual_columns < width == len(header) else misfits).append(row)
+        return "error" if misfits else "skip"
 
     def misfit(row: int, cells: int) -> ValueError:
-        cause = f"has {cells} cells, but the header has {len(header)}"
-        return ValueError(f"{name}: line {lines[row]} {cause}: quote a cell that holds a separator")
+        other = f"the header has {len(header)}"
+        if named <= cells <= len(header):
+            other = f"the rows above it have {width}"
+        cause = f"has {cells} cells, but {other}: quote a cell that holds a separator"
+        return ValueError(f"{name}: line {lines[row]} {cause}")
 
     names = list(map(str, range(width)))
     try:
@@ -164,14 +176,20 @@ def _parsed(name: str, rows: _Rows, separator: str, header: list[str], width: in
         if misfits:
             raise misfit(misfits[-1].number - 1, misfits[-1].actual_columns) from None
         raise ValueError(f"{name} cannot be read: {error}") from None
-    lines = np.delete(lines, [row.number - 1 for row in misfits])
+    if short:  # Arrow cannot fill a row in
+        text = io.StringIO(rows.text, newline="").readlines()
+        for row in short:
+            at = lines[row.number - 1] - rows.line + line_breaks(row.text)
+            cells = text[at].rstrip("\r\n")
+            text[at] = cells + separator * (width - row.actual_columns) + text[at][len(cells) :]
+        return _parsed(name, rows._replace(text="".join(text)), separator, header, width)
+    lines = np.delete(lines, blank)
     # If only some rows end in a separator, a decimal comma may have split a cell.
     for extra in table.columns[len(header) :]:
-        if not (blank := columns.blanks(extra)).all():
-            raise misfit(int(blank.argmin()), width)
-    lacking = [columns.of(pa.repeat("", len(table)))] * (len(header) - width)
-    found = [*table.columns[: len(header)], *lacking]
-    return Part(name, list(header), found, len(table), lines, "line", len(misfits))
+        if not (empty := columns.blanks(extra)).all():
+            raise misfit(int(empty.argmin()), width)
+    found = table.columns[: len(header)]
+    return Part(name, list(header), found, len(table), lines, "line", len(blank))
 
 
 def _filled_lines(data: bytes, skip_empty: bool) -> np.ndarray:

@@ -49,6 +49,9 @@ def written(name, content, encoding="utf-8"):
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " , ").replace("y", '"y"'),
         "\n\n" + CLEAN.replace("\n", ",\n") + ",,,,\n  \n",
+        CLEAN.replace(",c", ",c,,").replace(",1\n", ",1,,\n"),
+        's,x,a,c,n,,\r\nP,0.25,é,1500.5,"a\r\nb",\r\n\r\nQ,-2,y,1,\r\n',
+        CLEAN + "\xa0,\xa0,\xa0,\xa0\n\xa0\n",
         CLEAN.replace("s,x", '"S","x"').replace("1500.5", '"1,500.5"'),
         "Sales, by month\n,,,\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
@@ -58,6 +61,19 @@ def written(name, content, encoding="utf-8"):
 )
 def test_text_as_people_save_it(text):
     assert as_columns(fj.read_log(written("log.csv", text), **ROLES)) == COLUMNS
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (CLEAN.replace("1500.5", "1500.5,"), "line 3 has 4 cells, but the rows above it have 5"),
+        ("sep=¦\n" + CLEAN.replace(",", "¦"), "separator '¦', which is not ASCII"),
+        ('"Sales, by month\n' + CLEAN, "line 1 has a quote that is not closed"),
+    ],
+)
+def test_a_refusal_names_its_cause(text, words):
+    with pytest.raises(ValueError, match=words):
+        fj.read_log(written("log.csv", text), **ROLES)
 
 
 @pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zst"])
