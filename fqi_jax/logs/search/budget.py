@@ -54,7 +54,7 @@ class Budgeted:
         budget = self.price.budget
         if (
             budget is not None
-            and self.unconstrained > budget
+            and self.unconstrained > budget > 0
             and self.spend < self.limit * (1 - t.UNSPENT)
         ):
             yield doubt("unspent-budget", spend=self.spend + self.optimism, budget=budget)

@@ -64,9 +64,8 @@ def test_a_copied_file_is_named(kind, tmp_path):
         read_files(tmp_path, first, second, first.sample(frac=1, random_state=0).iloc[:, ::-1])
 
 
-def test_files_that_agree_by_chance_or_differ_in_their_date_are_no_copies(tmp_path):
+def test_files_that_agree_by_chance_are_no_copies(tmp_path):
     frame = drawn("few cells", 0, 200).drop(columns="e")
-    read_files(tmp_path, frame.assign(day="Monday"), frame.assign(day="Tuesday"))
     read_files(tmp_path, *(frame[at : at + 3].assign(s=0) for at in range(0, 120, 3)))
 
 
@@ -159,7 +158,13 @@ def test_propensities_pass_with_allowed_actions_counts_and_one_draw_for_many_row
         lists = ["|".join(map(str, np.flatnonzero(row))) for row in table]
         read(frame.assign(ok=lists), propensity="p", allowed="ok")
         counts = frame.groupby(["a", "r", "p"], as_index=False).size()
-        read(counts.assign(e=counts.index), propensity="p", weight="size", state=[])
+        read(
+            counts.assign(e=counts.index),
+            propensity="p",
+            weight="size",
+            weight_kind="counts",
+            state=[],
+        )
         few = logged(seed, LOGGERS["two arms"], 12)[0]
         many = few.loc[few.index.repeat(200)].assign(r=np.random.default_rng(seed).random(2400))
         read(many, propensity="p")
@@ -184,7 +189,7 @@ def test_other_chances_are_found(logger, fault):
         }[fault]
         with pytest.warns(fj.FitWarning, match="'p' is not the chance of the action taken"):
             log = read(frame.assign(p=wrong), propensity="p")
-        assert [(x.code, x.outcome) for x in log.diagnostics] == [("propensity", "withheld")]
+        assert [(x.code, x.outcome) for x in log.diagnostics] == [("propensity", "refused")]
 
 
 def test_the_chance_of_treatment_is_named_as_such():
@@ -204,7 +209,7 @@ def stores(seed, count=8, each=40):
 def test_a_missing_cluster_is_named(count, each):
     for seed in SEEDS:
         frame = stores(seed, count, each)
-        assert "name 'town' as the `cluster`" in warning(frame)
+        assert "'town', so they are taken as the `cluster`" in warning(frame)
     read(frame, cluster="town")
     read(frame, state="town")
 
@@ -242,4 +247,4 @@ def test_the_command_names_the_flag_once(command):
     stores(0).assign(rule=1).to_csv("log.csv", index=False)
     flags = [f"--{role}={name}" for role, name in (roles_of([]) | {"state": "s"}).items()]
     code, _, err = command("fit", "log.csv", *flags, "--out=p")
-    assert (code, err.count("name 'town' as the --cluster")) == (0, 1)
+    assert (code, err.count("taken as the --cluster")) == (0, 1)

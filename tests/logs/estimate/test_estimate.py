@@ -202,8 +202,8 @@ def test_weights_count_as_rows():
     counted = {"a": list("xxyy"), "r": [1, 0, 1, 0], "n": [10, 90, 30, 70]}
     every = {name: np.repeat(counted[name], counted["n"]) for name in "ar"}
     short, long = (
-        fj.evaluate_log(lambda _: "y", fj.read_log(log, action="a", reward="r", weight=weight))
-        for log, weight in ((counted, "n"), (every, None))
+        fj.evaluate_log(lambda _: "y", fj.read_log(log, action="a", reward="r", **weights))
+        for log, weights in ((counted, {"weight": "n", "weight_kind": "counts"}), (every, {}))
     )
     for name in ("value", "low", "high", "improvement_low", "effective_rows", "agreement"):
         assert getattr(short, name) == pytest.approx(getattr(long, name))
@@ -249,6 +249,7 @@ def test_pessimism_beats_the_clinicians_on_icu_sepsis():
 
 
 @needs_public_data
+@pytest.mark.filterwarnings("ignore:.*lie outside the log")
 def test_acrobot_reaches_the_goal_within_113_steps():
     log = fj.read_log(
         PUBLIC / "data/acrobot/acrobot_dataset.csv",
@@ -292,7 +293,9 @@ def test_scattered_training_rows_are_recognised_and_other_counts_are_not():
         rng = np.random.default_rng(seed)
         return pd.DataFrame({"a": rng.integers(2, size=200), "r": rng.random(200).round(3), "n": 1})
 
-    policy = fj.fit_log(fj.read_log(rows(0), action="a", reward="r", weight="n"))
+    policy = fj.fit_log(
+        fj.read_log(rows(0), action="a", reward="r", weight="n", weight_kind="counts")
+    )
     with pytest.warns(fj.FitWarning, match="TRAINING LOG"):
         assert fj.evaluate_log(policy, rows(0).sample(120, random_state=0)).training_log
     assert not fj.evaluate_log(policy, pd.concat(map(rows, range(1, 9)))).training_log

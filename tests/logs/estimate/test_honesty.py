@@ -105,7 +105,7 @@ def test_sampling_weights_count_once_whatever_their_scale():
     assert estimate(0, 0.015).high == pytest.approx(found[0].high)
 
 
-def test_whole_weights_are_said_to_be_counts_beside_json_too(command):
+def test_whole_weights_are_said_to_be_a_survey_s_beside_json_too(command):
     rows = {"a": np.arange(40) % 2, "r": np.arange(40) % 3, "w": 250, "rule": 1}
     pd.DataFrame(rows).to_csv("log.csv", index=False)
     flags = [
@@ -117,7 +117,7 @@ def test_whole_weights_are_said_to_be_counts_beside_json_too(command):
         "--weight=w",
         "--json",
     ]
-    assert "--weight-kind sampling" in command(*flags)[2]
+    assert "--weight-kind counts" in command(*flags)[2]
     assert "--weight-kind" not in command(*flags, "--weight-kind=sampling")[2]
 
 
@@ -285,7 +285,7 @@ def test_a_state_that_fixes_the_action_cannot_tell():
     rng = np.random.default_rng(0)
     dose, change = rng.uniform(10, 100, 1000), rng.choice([-1, 0, 1], 1000)
     log = {"old": dose, "new": dose + change, "a": change, "r": change + rng.normal(size=1000)}
-    log = fj.read_log(log, state=["old", "new"], action="a", reward="r")
+    log = fj.read_log(log, state=["old", "new"], action="a", reward="r", accept="state-leak")
     assert fj.evaluate_log(lambda _: 1, log).obstacle == "determined"
 
 

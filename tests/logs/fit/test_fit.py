@@ -161,7 +161,7 @@ CLEAN = "s,a,c,done\n1,é,0.5,1\n2,y,1,1\n"
         (CLEAN, f"{ONE_STEP} --loss cubic", "unknown loss"),
         (CLEAN, f"{ONE_STEP} --folds 3", "3 folds"),
         ("s,a,c,done" + "".join(f"|P,{i},0,1" for i in range(1001)), ONE_STEP, "limit is 1,000"),
-        ("s,a,c,done" + "".join(f"|id{i},x,0,1" for i in range(100)), ONE_STEP, "looks like an id"),
+        ("s,a,c,done" + "".join(f"|id{i},x,1,1" for i in range(100)), ONE_STEP, "looks like an id"),
     ],
     ids=lambda x: str(x)[:30],
 )
@@ -190,8 +190,8 @@ def test_bad_input_is_named_and_the_old_policy_survives(fit, tmp_path, log, flag
             "ep,s,a,c" + "".join(f"|{i},id{i},x,1" for i in range(40)),
             "40 states are seen only once",
         ),
-        ("ep,s,a,c|1,P,x,0|1,Q,,5", "column 'c' is ignored in line 3"),
-        ("ep,s,a,c|1,P,x,0|1,P,x,0|1,P,x,0|2,P,x,0", "1 of 4 decisions are left out"),
+        ("ep,s,a,c|1,P,x,0|1,Q,,5", "counts towards its episode's last decision"),
+        ("ep,s,a,c|1,P,x,1|1,P,x,0|1,P,x,0|2,P,x,0", "1 of 4 decisions are left out"),
     ],
 )
 def test_doubtful_cells_get_a_warning(fit, log, words):

@@ -82,5 +82,5 @@ def test_closed_streams_are_no_crash(fit):
     Path("new.csv").write_text("s\nnew\n")  # which gets a warning
     closed = "os.close(1); os.close(2); sys.stdout = sys.stderr = None"
     assert in_a_process(closed, "act", "policy", "new.csv", "--out=out.csv") == 0
-    assert Path("out.csv").read_text() == "s,best_action,value\nnew,y,\n"
+    assert Path("out.csv").read_text().startswith("s,best_action,value,caveat\nnew,y,,unseen")
     assert in_a_process(closed, "act", "policy", "new.csv") == 2

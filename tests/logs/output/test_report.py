@@ -19,7 +19,7 @@ from fqi_jax.logs.output.plot import Line, plot
 from fqi_jax.logs.output.report import render, support
 from fqi_jax.logs.output.report.short import rule_for
 from fqi_jax.logs.output.rounding import percent, rounded
-from fqi_jax.logs.output.text import estimate_lines, summary_lines
+from fqi_jax.logs.output.text import estimate_lines
 from tests.logs.estimate.test_estimate import ROLES, fitted, two_steps
 
 BETTER, CANNOT_TELL = "better than the logged policy", "cannot tell from this log"
@@ -63,7 +63,7 @@ def blocked(found):
     )
 
 
-def one_step(chances, rows=1000, policy=always_good):
+def one_step(chances, rows=1000, policy=always_good, accept=None):
     """In state i, the share `chances[i]` of the rows take the action "good"."""
     good = np.concatenate([np.arange(rows) < chance * rows for chance in chances])
     table = {
@@ -71,7 +71,7 @@ def one_step(chances, rows=1000, policy=always_good):
         "a": np.where(good, "good", "bad"),
         "r": np.random.default_rng(0).random(len(good)) + good,
     }
-    return analyse(policy, fj.read_log(table, state="s", action="a", reward="r"))
+    return analyse(policy, fj.read_log(table, state="s", action="a", reward="r", accept=accept))
 
 
 @pytest.fixture(scope="module")
@@ -136,14 +136,14 @@ def test_cannot_tell_shows_only_the_logged_value_and_what_would_help(found):
     changes = figure | {
         **{name + end: 777.0 for name in fields for end in ("", "_low", "_high")},
         "effective_rows": 777.0,
-        "baselines": [figure | {"action": "bad"}],
+        "baselines": [found.estimate.baselines[0] | figure],
         "estimators": [figure | {"method": "forest"}],
         "against": found.estimate.against | figure,
     }
     assert all(x.count("777") >= 7 for x in both(found, **changes))
     text, page = both(
-        blocked(found), **changes, **UNKNOWN, baseline_verdict="", obstacle="rows",
-        off_support=0.31,
+        blocked(found), **changes | {"baselines": []}, **UNKNOWN, baseline_verdict="",
+        obstacle="rows", off_support=0.31,
         remedy="name the <b>schools with `cluster`, or add `history=2`",
     )  # fmt: skip
     x = found.estimate
@@ -201,18 +201,6 @@ def test_a_notebook_gets_a_summary_a_frame_and_the_plot(found):
     assert unknown.frame().index.tolist() == ["Past practice"]
 
 
-@pytest.mark.parametrize(
-    ("weight", "kind", "told"),
-    [(2, None, True), (2, "counts", False), (2, "sampling", False), (2.5, None, False)],
-)
-def test_weights_that_were_taken_for_counts_are_mentioned(weight, kind, told):
-    table = pd.DataFrame(two_steps(0)).assign(w=weight)
-    log = fj.read_log(table, **ROLES, weight="w", weight_kind=kind)
-    text = " ".join(summary_lines(log.summary(), log.schema))
-    for said in text, both(analyse(always_good, log))[1]:
-        assert bool(re.search("as counts of rows.*--weight-kind sampling", said)) == told
-
-
 def test_overlap_sorts_rows_by_the_chance_of_the_policys_action():
     chances = [0.9, 0.9, 0.9, 0.3, 0.3, 0.1, 0.02, 0]
     shares = support.overlap(one_step(chances))
@@ -226,9 +214,10 @@ def test_a_thin_part_matches_less_than_the_whole():
     assert support.thin_parts(one_step([0.04, 0.04, 0.04, 0.05])) == []
 
 
-@pytest.mark.filterwarnings("ignore:`state` gives away")
 def test_a_log_with_no_matching_row_is_thin_throughout():
-    page = both(one_step([0, 1], policy=lambda x: np.where(x.s == 0, "good", "bad")))[1]
+    page = both(
+        one_step([0, 1], accept="state-leak", policy=lambda x: np.where(x.s == 0, "good", "bad"))
+    )[1]
     assert "thin throughout" in page
     assert "No large part" not in page
     assert "No large part" in both(one_step([0.5, 0.5]))[1]

@@ -110,10 +110,10 @@ def test_a_table_s_error_is_that_of_a_difference_of_means(fit, act, command, mod
     """The pooled variance is 6 / 4, and the rows are 4 and 2."""
     fit(NOISY, f"--state s --action a --reward c --model {model}")
     (header, known, new), _ = act("s|P|Q", "--values")
-    assert ",".join(header[3:]) == "value_x,value_y,usual_action,gain_x,gain_y,se_x,se_y"
+    assert ",".join(header[3:]) == "value_x,value_y,usual_action,gain_x,gain_y,se_x,se_y,caveat"
     assert known[1:9] == ["x", "2", "2", "4", "x", "0", "2", "0"]
     assert float(known[9]) == pytest.approx((1.5 / 4 + 1.5 / 2) ** 0.5, rel=1e-4)
-    assert new[1:] == ["x", "", "", "", "x", "", "", "", ""]
+    assert new[1:-1] == ["x", "", "", "", "x", "", "", "", ""]
     printed = command("act", "policy", "states.csv", "--values")[1]
     assert command("act", "policy", "states.csv", "--values", "--out=out.parquet")[0] == 0
     assert command("act", "policy", "out.parquet", "--values")[1] == printed
@@ -139,4 +139,4 @@ def test_a_policy_with_no_caution_says_so(fit, act, monkeypatch):
         fj.load("policy").gains(["P"])
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     table, note = act("s|P", "--values")
-    assert table[0][-1] == "value_y" and "fit with --caution" in note
+    assert table[0][-1] == "value_y" and "with --caution above 0" in note

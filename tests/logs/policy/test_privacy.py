@@ -107,6 +107,7 @@ def test_saving_an_older_policy_again_takes_its_hashes_out(tmp_path):
     assert np.array_equal(fj.load(tmp_path / "p").training.sketch.rows.whole, hashes)
 
 
+@pytest.mark.filterwarnings("ignore:episodes end after")
 def test_one_patient_s_weight_is_hidden_though_it_is_in_many_rows():
     rows = patients()[:120].loc[lambda x: x.index.repeat(6)]
     rows["r"] = np.random.default_rng(0).normal(size=len(rows))

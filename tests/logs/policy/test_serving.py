@@ -126,7 +126,7 @@ SEGMENTS = "s,t,a,r|P,u,x,1|P,u,x,1|P,u,x,1|Q,u,x,5|P,u,y,3|Q,v,x,9"
 def test_a_table_falls_back_on_its_other_columns(fit, act):
     fit(SEGMENTS, f"{PLAIN} --state t")
     table, warning = act("s,t|new,u|new,new|P,v", "--values")
-    assert [row[2:] for row in table[1:]] == [
+    assert [row[2:-1] for row in table[1:]] == [
         ["y", "3", "1.8", "3"],
         ["x", "", "", ""],
         ["x", "", "", ""],
@@ -136,10 +136,8 @@ def test_a_table_falls_back_on_its_other_columns(fit, act):
 
 def test_a_state_far_outside_the_log_gets_a_warning(fit, act):
     fit("s,a,r|18.5,x,1|35.5,y,2", f"{PLAIN} --model linear")
-    assert act("s|40")[1] == ""
-    assert (
-        "line 3, lie far outside the log, where 's' runs from about 18 to 36" in act("s|20|3500")[1]
-    )
+    assert act("s|37")[1] == ""
+    assert "line 3, lie outside the log, where 's' runs from about 18 to 36" in act("s|20|3500")[1]
 
 
 def test_explored_actions_come_with_their_true_propensities(fit, act):
