@@ -10,6 +10,7 @@ import pytest
 import fqi_jax as fj
 from experiments import misleading
 from experiments.constraints.budgets import ACTIONS, Groups
+from fqi_jax.logs.messages import FINAL, MESSAGES
 from tests.logs.exported import assert_exported_alike
 
 pytestmark = pytest.mark.filterwarnings("ignore::fqi_jax.FitWarning")
@@ -95,8 +96,12 @@ def test_a_dear_action_s_price_is_no_outlier():
 
 
 def test_an_outcome_is_not_discounted_by_default():
-    rows = [(i, t, f"{arm}{t}" if t else "start", arm, None) for i in range(40)
-            for arm in ["long" if i % 2 else "short"] for t in range(30 if i % 2 else 2)]  # fmt: skip
+    rows = [
+        (i, t, f"{arm}{t}" if t else "start", arm, None)
+        for i in range(40)
+        for arm in ["long" if i % 2 else "short"]
+        for t in range(30 if i % 2 else 2)
+    ]
     table = pd.DataFrame(rows, columns=["id", "t", "s", "a", "y"])
     table.loc[table.groupby("id").tail(1).index, "y"] = [0.7, 0.8] * 20
     policy = fj.fit_log(read(table, reward=None, outcome="y", episode="id"))
@@ -245,3 +250,10 @@ def test_the_report_shows_what_was_left_out_each_baseline_s_gain_and_its_sources
     assert (found["conclusion"], best["action"], best["conclusion"]) == ("unclear", "new", "better")
     assert best["improvement_low"] < 0.5 < best["improvement_high"]
     assert "Always choosing “new” does better than past practice" in Path("r.html").read_text()
+
+
+def test_the_guide_lists_every_code_with_its_outcome():
+    lines = (Path(__file__).parents[2] / "docs/checks.md").read_text().splitlines()
+    rows = [line.split(" | ") for line in lines if line.startswith("| `")]
+    listed = {x: (row[1], "†" in row[0]) for row in rows for x in row[0].split("`")[1::2]}
+    assert listed == {code: (x[0], code in FINAL) for code, x in MESSAGES.items()}
