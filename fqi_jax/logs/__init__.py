@@ -9,7 +9,7 @@ import re
 # These are here because `--help` needs them, and must not wait for JAX.
 MODELS = (
     "auto", "adaptive", "trees", "multi-step", "near-logger", "clone", "tabular", "linear",
-    "fourier", "random-fourier", "mlp", "rule",
+    "fourier", "random-fourier", "mlp", "neural", "rule",
 )  # fmt: skip
 WEIGHT_KINDS = ("counts", "sampling")
 IDS = ("shared", "per-file")

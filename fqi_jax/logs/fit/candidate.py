@@ -15,7 +15,6 @@ from fqi_jax.algorithms.problem import Problem, Result
 from fqi_jax.data import Transitions
 from fqi_jax.logs.doubts import Diagnostic, doubt
 from fqi_jax.logs.fit.adjustment import deconfounded
-from fqi_jax.logs.fit.amount_ranges import logged_ranges
 from fqi_jax.logs.fit.config import FitConfig
 from fqi_jax.logs.log import Log, cells
 from fqi_jax.logs.log.actions import Stages
@@ -25,6 +24,7 @@ from fqi_jax.logs.nuisance import BehaviourPolicy
 from fqi_jax.logs.nuisance.encoders import Standardiser
 from fqi_jax.logs.nuisance.thresholds import FEW_CATEGORIES
 from fqi_jax.logs.policy.scorers import ModelScorer, Scorer
+from fqi_jax.logs.policy.support import Support
 from fqi_jax.logs.tables import Labels
 from fqi_jax.models import Adaptive, Model, Trees
 from fqi_jax.policy import Policy
@@ -77,16 +77,16 @@ class Candidate(abc.ABC):
         self.encoder = self.encode(log)
         self.obs, self.known = self.encoder(log.states)
         self.masks, self.stages = log.masks()
-        self.ranges = None
+        self.support = None
         if not self.is_table:  # a table shows its states anyway, and knows each one's amounts
             self.stages = self.stages and _common_stages(self.stages, log)
             if self.ranks_inputs and len(log.now) >= PRIVATE_ROWS:  # their quantiles are stored
                 for column in self.obs.T:
                     logged = top_coded(column[log.now], log.episode)
                     column.clip(logged.min(), logged.max(), out=column)
-            if log.schema.preparation.amounts:
-                self.ranges = logged_ranges(log, self.obs, config.seed)
-                self.masks = self.ranges.narrowed(self.obs, self.masks)
+            amounts = levels_of(log) if log.schema.preparation.amounts else None
+            if support := Support.of(log, self.obs, amounts):
+                self.support, self.masks = support, support.narrowed(self.obs, self.masks)
         if log.propensity is not None:
             self.log = log.but(weight=BehaviourPolicy.of(log, self.obs).fitting_weights())
 
@@ -102,7 +102,7 @@ class Candidate(abc.ABC):
     def model(self) -> Model: ...
 
     def scorer(self, policy: Policy, caution: float = 0.0) -> Scorer:
-        return ModelScorer(policy, self.encoder, caution, self.ranges)
+        return ModelScorer(policy, self.encoder, caution, self.support)
 
     def diagnostics(self) -> Iterator[Diagnostic]:
         """Of its inputs."""
@@ -161,6 +161,14 @@ class Candidate(abc.ABC):
             rounded_range(once_an_episode(self.log.cost, self.log.episode), *exact), data.cost.dtype
         )
         return replace(problem, loss=problem.loss.with_range((bounds[0], bounds[1])))
+
+
+def levels_of(log: Log) -> np.ndarray:
+    """The amount [A] that each action stands for."""
+    assert log.amount is not None
+    if log.schema.preparation.levels:
+        return np.array(log.action.names, float)
+    return log.amount[np.unique(log.action.codes, return_index=True)[1]]
 
 
 def _common_stages(stages: Stages, log: Log) -> Stages | None:

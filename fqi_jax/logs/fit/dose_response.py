@@ -7,8 +7,7 @@ LSPI (Lagoudakis and Parr, 2003).
 import numpy as np
 
 from fqi_jax._pytree import replace
-from fqi_jax.logs.fit.amount_ranges import levels_of
-from fqi_jax.logs.fit.candidate import Candidate, Fitted, fitted, run
+from fqi_jax.logs.fit.candidate import Candidate, Fitted, fitted, levels_of, run
 from fqi_jax.logs.fit.thresholds import COSINES, ROUNDS, SETTLED
 from fqi_jax.logs.log.recurrence import top_coded
 from fqi_jax.logs.policy.amounts import OverAmounts
@@ -26,7 +25,7 @@ class DoseResponse(Candidate):
 
     def fit(self) -> Fitted:
         log, masks, levels = self.log, self.masks, levels_of(self.log)
-        assert masks is not None  # the ranges of the amounts
+        masks = np.ones((log.size, len(levels)), bool) if masks is None else masks
         middle = masks @ levels / masks.sum(1).clip(1)
         action = np.where(masks, np.abs(levels - middle[:, None]), np.inf).argmin(1)
         ahead = np.unique(log.then[log.discounts(self.config.discount) > 0])

@@ -7,6 +7,7 @@ from fqi_jax.logs.fit.candidate import Candidate, Fitted
 from fqi_jax.logs.fit.config import FitConfig
 from fqi_jax.logs.fit.dose_response import DoseResponse
 from fqi_jax.logs.fit.features import OnFeatures
+from fqi_jax.logs.fit.neural import Network
 from fqi_jax.logs.fit.table import Lookup
 from fqi_jax.logs.fit.thresholds import LINKED
 from fqi_jax.logs.log import Log, sample_rows
@@ -26,6 +27,7 @@ _MODELS: dict[str, tuple[type[Candidate], str]] = {
     "near-logger": (SelfTuning, "near_logger"),
     "clone": (SelfTuning, "clone"),
     "tabular": (Lookup, "fit"),
+    "neural": (Network, "fit"),
     "dose-response": (DoseResponse, "fit"),
 } | dict.fromkeys(("linear", "fourier", "random-fourier", "mlp"), (OnFeatures, "fit"))
 

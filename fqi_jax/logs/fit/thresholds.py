@@ -14,6 +14,12 @@ LINKED = 0.6
 # the caution, a lander still flew worse than its logger.
 N_STEP, NEAR_STEPS, NEAR_CAUTION = 2, 8, 1.0
 
+# The network. With fewer updates, values have not spread over a hundred steps.
+HIDDEN, UPDATES, BATCH, RATE, POLYAK = (64, 64), 16_000, 128, 2e-3, 0.03
+# CQL's weight and temperature, in the costs' standard deviations. Without it the network believes
+# in actions that it has seldom seen; with much more it is a clone.
+CQL, TEMPERATURE = 0.1, 0.25
+
 # A level of caution that no gain outweighs, which makes a clone.
 NEVER = 1e9
 # A clone's rule has settled with so many rows and steps. With a tenth of this ridge on the summed
@@ -33,10 +39,6 @@ POOLED_ROWS = 4
 ROUNDS, SETTLED = 6, 0.01
 # More than the model's own: they must hold all that the state does to the curve's shape.
 COSINES = 512
-# The share of similar rows that may lie beyond each end of a range of amounts.
-TAIL = 0.02
-# A range's leaf has a tenth of the rows, within these. The noise of smaller ones cuts holes in it.
-RANGE_ROWS = 20, 100
 
 # Adjustment. With so many rows for each combination of columns and action, counting beats a tree.
 CELL_ROWS = 10

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import expit, logit
 
 from fqi_jax.logs.log import Log, sample_rows
 from fqi_jax.logs.log.cells import row_numbers
@@ -57,6 +58,32 @@ class BehaviourPolicy:
         """The chance [N] of each row's own action."""
         return self.chances[self.group[self.log.now], self.log.action.codes]
 
+    def never(self) -> np.ndarray:
+        """The actions [S, A] that a stratum lacks by the logger's design, and not by chance.
+
+        A logger that explores takes its unusual actions at some typical rate. Each such count is
+        Poisson's at that rate; or at a trace of it, from the few rows that stray across a leaf's
+        edge. Expectation-maximisation gives the share of each kind, and so which is likelier.
+        """
+        log, (counts, offered) = self.log, np.zeros((2, *self.preference.shape))
+        stratum, masks = self.stratum[log.now], _as_logged(log, log.masks()[0])
+        np.add.at(counts, (stratum, log.action.codes), log.copies)
+        np.add.at(
+            offered, stratum, log.copies[:, None] * (True if masks is None else masks[log.now])
+        )
+        rate = counts / offered.clip(1)
+        unusual = (rate < rate.max(1, keepdims=True)) & (offered > 0) & counts.any(0)
+        if not (seen := unusual & (counts > 0)).any():
+            return unusual
+        typical = np.quantile(rate[seen], 0.5, weights=offered[seen], method="inverted_cdf")
+        evidence = (1 - t.TRACE) * typical * offered[unusual] + np.log(t.TRACE) * counts[unusual]
+        share = 0.5
+        for _ in range(t.SCALINGS):
+            share = (chance := expit(evidence + logit(share))).mean()
+        found = np.zeros_like(unusual)
+        found[unusual] = (chance > 0.5) & (counts[unusual] < t.ENOUGH_TRIES)
+        return found
+
     def propensity_ratio(self) -> np.ndarray:
         """Each row's chance over its logged propensity, normalised within its stratum and action.
 
@@ -97,10 +124,16 @@ def _strata(log: Log, obs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         kinds = [] if masks is None else [mask_numbers(masks)]
         further = rules + [x for x in kinds if x.max() < t.FEW_MASKS]
         return row_numbers([obs, *further]) if further else obs
+    further = [x[:, None] == np.arange(actions) for x in rules] + ([] if masks is None else [masks])
+    seen = np.hstack([obs, *further]) if further else obs
+    return logger_tree(log, seen).apply(seen)
+
+
+def logger_tree(log: Log, seen: np.ndarray) -> Any:
+    """It predicts the logged action from what the logger has `seen` [M, D]."""
     from sklearn.tree import DecisionTreeClassifier
 
-    further = [x[:, None] == np.arange(actions) for x in rules] + ([] if masks is None else [masks])
-    seen, used = np.hstack([obs, *further]) if further else obs, np.flatnonzero(log.row_weight)
+    used, actions = np.flatnonzero(log.row_weight), len(log.action.names)
     rows = used[sample_rows(len(used))]
     # No split that chance would explain, by about Schwarz's criterion.
     nats = len(np.unique(log.action.codes[used])) - 1 + np.log(len(rows) * seen.shape[1])
@@ -108,7 +141,7 @@ def _strata(log: Log, obs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         criterion="entropy", min_impurity_decrease=nats / np.log(2) / len(rows), random_state=0,
         min_samples_leaf=max(t.LEAF_ROWS, t.ROWS_PER_ACTION * actions), max_leaf_nodes=t.MAX_LEAVES,
     )  # fmt: skip
-    return tree.fit(seen[log.now[rows]], log.action.codes[rows]).apply(seen)
+    return tree.fit(seen[log.now[rows]], log.action.codes[rows])
 
 
 def mask_numbers(masks: np.ndarray) -> np.ndarray:

@@ -13,7 +13,10 @@ FEW_CATEGORIES, POOLED = 32, 0.05
 LEAF_ROWS, ROWS_PER_ACTION, MAX_LEAVES = 50, 5, 64
 # In a table, so few kinds of mask can each have shares of their own.
 FEW_MASKS = 8
-# Iterative scaling has settled long before so many rounds.
+# Rows that stray across a leaf's edge bring an action at about this share of the rate of exploring.
+# One that was tried so often has evidence of its own, however rare it is.
+TRACE, ENOUGH_TRIES = 0.03, 10
+# Iterative scaling, or a mixture's shares, will have settled long before so many rounds.
 SCALINGS = 50
 
 # More folds cost time in proportion. A fifth of each training part stops the trees.

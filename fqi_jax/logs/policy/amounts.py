@@ -1,4 +1,4 @@
-"""Doses and prices: one curve over the amounts, and the range that similar states had."""
+"""Doses and prices: one curve over the amounts."""
 
 from typing import Any, ClassVar
 
@@ -37,6 +37,8 @@ class OverAmounts(Model):
 
 @pytree
 class Ranges:
+    """What a policy of format 2 has for its `Support`."""
+
     trees: Ensemble  # two outputs: the lowest rank, and the highest
     start: Any  # [2], before any tree
     rank: Any  # [A], of each action's amount

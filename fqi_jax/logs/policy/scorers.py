@@ -11,6 +11,7 @@ from fqi_jax._pytree import pytree, static
 from fqi_jax.logs.log import Column
 from fqi_jax.logs.nuisance.encoders import Standardiser, StateNumbers
 from fqi_jax.logs.policy.amounts import Ranges
+from fqi_jax.logs.policy.support import Support
 from fqi_jax.models.tables import TableCharges, Tabular
 from fqi_jax.policy import Policy
 
@@ -30,11 +31,11 @@ class ModelScorer:
     policy: Policy
     encoder: Standardiser
     caution: float = static(default=0.0)  # the standard errors that it takes to leave the habit
-    ranges: Ranges | None = None  # of the amounts that it may choose
+    support: Support | Ranges | None = None  # the actions that it keeps to
 
     def __call__(self, states: list[Column], masks: np.ndarray) -> Scored:
         obs, known = self.encoder(states)
-        masks = masks if self.ranges is None else self.ranges.narrowed(obs, masks)
+        masks = masks if self.support is None else self.support.narrowed(obs, masks)
         costs, best = self.policy.decide(obs, allowed=masks)
         return Scored(np.asarray(costs, float), np.asarray(best), known)
 

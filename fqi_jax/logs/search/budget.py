@@ -199,7 +199,7 @@ class _Gauge:
             return self.tariff
         own = type(shortlist.candidate(name))(self.log, self.config.but(caution=0, pessimism=0))
         scorer = own.scorer(own.fit_to_follow(action))
-        return scorer if own.is_table else replace(scorer, ranges=None)
+        return scorer if own.is_table else replace(scorer, support=None)
 
     def near(self, action: np.ndarray, spends: np.ndarray | None = None) -> SpendOf:
         """Best for policies like that of `action` [M], whose model has the `spends` [M, A]."""

@@ -49,6 +49,26 @@ class Ensemble:
                     nodes += node["left_child"], node["right_child"]
         return cls(column, _rounded_down(threshold), left, value, action)  # type: ignore[arg-type]
 
+    @classmethod
+    def of_leaf_numbers(cls, tree: Any) -> Self:
+        """From one of scikit-learn's that was grown best first, and so has siblings together."""
+        nodes, splits = np.arange(tree.node_count), tree.children_left >= 0
+        left = np.where(splits, tree.children_left, nodes).astype(np.int16)
+        column, threshold = tree.feature.clip(0).astype(np.int16), _rounded_down(tree.threshold)
+        parts = (x[None] for x in (column, threshold, left, nodes.astype(float_dtype())))
+        return cls(*parts, np.zeros(1, np.int32))  # type: ignore[call-arg,arg-type]
+
+    def leaves(self, obs: np.ndarray) -> np.ndarray:
+        """Each row's node [N] in the first tree."""
+        column, threshold, left = (
+            np.asarray(x)[0] for x in (self.column, self.threshold, self.left)
+        )
+        node, rows = np.zeros(len(obs), int), np.arange(len(obs))
+        while len(rows := rows[left[node[rows]] > node[rows]]):
+            at = node[rows]
+            node[rows] = left[at] + (obs[rows, column[at]] > threshold[at])
+        return node
+
     def __call__(self, obs: Any, actions: int) -> Any:
         """Each action's sum [N, A] of its trees, at flat observations [N, D]."""
         trees = on_host(self)

@@ -1,4 +1,4 @@
-"""The feature models' arithmetic in ONNX. The tests hold each to the model that it copies."""
+"""The models' arithmetic in ONNX. The tests hold each to the model that it copies."""
 
 from typing import Any, NamedTuple
 
@@ -7,6 +7,7 @@ import numpy as np
 
 from fqi_jax.logs.output.onnx.graph import Value
 from fqi_jax.logs.policy.amounts import OverAmounts, Ranges
+from fqi_jax.logs.policy.support import Support
 from fqi_jax.logs.policy.thresholds import REACH
 from fqi_jax.losses import Loss, ScalarLoss
 from fqi_jax.losses.categorical import CategoricalLoss
@@ -14,6 +15,7 @@ from fqi_jax.models import Adaptive, Fourier, Linear, RandomFourier, Trees
 from fqi_jax.models.caution import TIE
 from fqi_jax.models.linear.adaptive import constants as c
 from fqi_jax.models.linear.adaptive.features import Basis, Scores
+from fqi_jax.models.neural import MLP
 from fqi_jax.models.tables import TableCharges
 from fqi_jax.models.trees.ensemble import Ensemble
 from fqi_jax.policy import Policy
@@ -36,6 +38,10 @@ def costs_and_ranks(policy: Policy, obs: Value, usable: Value) -> Predicted:
     if isinstance(model, Trees) and params.base is not None:
         trees = _trees(params.ensemble, obs, len(params.intercept))
         return _adaptive(params.base, obs, usable, trees)
+    if isinstance(model, MLP) and not model.layer_norm:
+        outputs, actions = _perceptron(model, params, obs), policy.num_actions
+        start = 0.0 if policy.offset is None else np.tile(policy.offset, actions)
+        return _linked(policy.link, outputs + start, actions)
     if isinstance(model, Linear):
         features = obs.graph.joined([_ones(obs), obs])  # a log's inputs are standardised already
     elif isinstance(model, RandomFourier) and model.waves is not None:
@@ -48,9 +54,7 @@ def costs_and_ranks(policy: Policy, obs: Value, usable: Value) -> Predicted:
         scale = np.divide(0.5, high - low, out=np.zeros(len(low)), where=high > low)
         features = _cos_turns((obs - low) * scale @ grid.astype(float))
     else:
-        raise ValueError(
-            f"only tables, trees and feature models can be exported, not {type(model).__name__}"
-        )
+        raise ValueError(f"{type(model).__name__} cannot be exported")
     weights = np.asarray(params)
     return _linked(policy.link, features @ weights.reshape(-1, weights.shape[-1]).T, len(weights))
 
@@ -58,6 +62,15 @@ def costs_and_ranks(policy: Policy, obs: Value, usable: Value) -> Predicted:
 def ranks_are_costs(policy: Policy) -> bool:
     """Or else they are the outputs before a link, and hold no charges."""
     return policy.model.holds_values or policy.model.outputs_values
+
+
+def _perceptron(model: MLP, params: Any, obs: Value) -> Value:
+    assert model.scaling is not None
+    x = (obs - np.asarray(model.scaling[0])).Div(np.asarray(model.scaling[1]))
+    for at in range(len(params)):
+        layer = jax.tree.map(np.asarray, params[f"Dense_{at}"])
+        x = (x.Relu() if at else x) @ layer["kernel"] + layer["bias"]
+    return x
 
 
 def _over_amounts(params: Any, levels: np.ndarray, obs: Value) -> Value:
@@ -69,7 +82,15 @@ def _over_amounts(params: Any, levels: np.ndarray, obs: Value) -> Value:
     return costs.Reshape([-1, len(levels)])
 
 
-def within_ranges(ranges: Ranges, obs: Value, allowed: Value) -> Value:
+def within_support(support: Support | Ranges, obs: Value, allowed: Value) -> Value:
+    if isinstance(support, Ranges):
+        return _within_ranges(support, obs, allowed)
+    leaf = _trees(support.tree, obs, 1) or obs.columns([0]) * 0.0
+    both = leaf.to(np.int64).Reshape([-1]).rows_of(np.asarray(support.masks)).And(allowed)
+    return both.Or(both.to(np.float32).ReduceMax([1]).Less(0.5).And(allowed))
+
+
+def _within_ranges(ranges: Ranges, obs: Value, allowed: Value) -> Value:
     ends, trees = obs.columns([0, 0]) * 0.0 + np.asarray(ranges.start), _trees(ranges.trees, obs, 2)
     ends, rank = ends if trees is None else ends + trees, np.asarray(ranges.rank)
     outside = (ends.columns([0]) - rank).Max((ends.columns([1]) - rank).Neg(), REACH)

@@ -13,7 +13,7 @@ from fqi_jax.logs.output.onnx.models import (
     costs_and_ranks,
     ranks_are_costs,
     table_charges,
-    within_ranges,
+    within_support,
 )
 from fqi_jax.logs.policy import Advisor
 from fqi_jax.logs.policy.advice import action_names
@@ -80,8 +80,8 @@ def _predicted(scorer: Scorer, columns: list[Value], allowed: Value) -> tuple[Pr
         ranks = costs + table_charges(charges, state, costs, usable)
         return Predicted(costs, ranks, state.rows_of(charges.preference)), usable
     obs = _inputs(scorer.encoder, columns)
-    if scorer.ranges is not None:
-        allowed = within_ranges(scorer.ranges, obs, allowed)
+    if scorer.support is not None:
+        allowed = within_support(scorer.support, obs, allowed)
     usable = allowed.And(np.asarray(scorer.policy.permitted)[None])
     return costs_and_ranks(scorer.policy, obs, usable), usable
 

@@ -1,0 +1,109 @@
+"""A small conservative network: duelling double DQN (Wang et al., 2016) with the penalty of CQL
+(Kumar et al., 2020). It is trained in units of the costs' spread, and stored as a plain `MLP`."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from fqi_jax import _random
+from fqi_jax._checks import float_dtype
+from fqi_jax._namespace import on_host
+from fqi_jax._pytree import pytree, replace
+from fqi_jax.algorithms.start import dqn_start
+from fqi_jax.logs.fit import thresholds as t
+from fqi_jax.logs.fit.candidate import Candidate, Fitted
+from fqi_jax.logs.log import Log
+from fqi_jax.losses import Loss, as_loss
+from fqi_jax.models.neural import MLP, Perceptron
+from fqi_jax.policy import Policy
+from fqi_jax.solvers import Adam
+from fqi_jax.status import Status
+
+
+@pytree
+class Duelling(MLP):
+    """One more head is the state's value, and the others are advantages around it."""
+
+    gain: Any = 1.0  # of the outputs
+
+    def network(self) -> nn.Module:
+        return Perceptron(self.hidden, (self.heads[0] + 1) * self.heads[1])
+
+    def apply(self, params: Any, obs: jax.Array) -> jax.Array:
+        return self._joined(self.network().apply({"params": params}, self.inputs(obs)))
+
+    def plain(self, params: Any, unit: float) -> tuple[MLP, Any]:
+        """The same outputs times `unit`, from a last layer alone."""
+        name = f"Dense_{len(self.hidden)}"
+        last = {
+            key: unit * self._joined(x).reshape(*x.shape[:-1], -1)
+            for key, x in params[name].items()
+        }
+        return MLP(self.hidden, self.scaling, heads=self.heads), params | {name: last}
+
+    def _joined(self, x: Any) -> Any:
+        x = self.gain * x.reshape(*x.shape[:-1], -1, self.heads[1])
+        return x[..., :1, :] + x[..., 1:, :] - x[..., 1:, :].mean(-2, keepdims=True)
+
+
+class Network(Candidate):
+    name, ranks_inputs = "neural", False
+
+    def model(self) -> Duelling:
+        unscaled: Any = tuple(np.full(self.encoder.width, x, float_dtype()) for x in (0, 1))
+        return Duelling(t.HIDDEN, unscaled)
+
+    def fit(self) -> Fitted:
+        log, config, updates = self.log, self.config, self.config.iterations or t.UPDATES
+        spread = float(np.sqrt(np.cov(log.cost, aweights=log.row_weight, ddof=0))) or float(
+            np.abs(log.cost).max()
+        )
+        unit = t.TEMPERATURE * spread or 1.0  # the penalty's softmax is on values as they are
+        data, discount = log.but(cost=log.cost / unit).encoded(
+            self.obs, config.discount, self.masks
+        )
+        bounds = (
+            np.asarray(
+                self.posed(self.model(), *log.encoded(self.obs, config.discount)).loss.value_range
+            )
+            / unit
+        )
+        loss = as_loss(config.loss).with_default_link("linear").with_range(tuple(bounds))
+        start = np.clip(_typical_value(log, config.discount) / unit, *bounds)
+        slope = float(_slope(loss, start))
+        model = replace(self.model(), gain=np.asarray(1 / t.TEMPERATURE / slope, float_dtype()))
+        learner = dqn_start(
+            _random.key_of([0, config.seed]), data := data.padded(), loss, model=model,
+            solver=Adam(t.RATE, anneal=updates), discount=discount, batch_size=t.BATCH,
+            polyak=t.POLYAK, double_q=True, cql=t.CQL / t.TEMPERATURE / slope, initial_value=start,
+            common_scale=True,
+        ).train(data, updates, config.devices)[0]  # fmt: skip
+        if int(learner.status) & (Status.NON_FINITE | Status.BAD_INPUT):
+            raise FloatingPointError("the fit failed: the network's loss is not finite")
+        return Fitted(
+            _in_units(on_host(learner.policy), unit), {"iterations": updates, "settled": True}, []
+        )
+
+
+def _typical_value(log: Log, discount: float) -> float:
+    """Of the logger, if each row were drawn afresh."""
+    cost, ending = (
+        np.average(x, weights=log.row_weight) for x in (log.cost, 1 - log.discounts(discount))
+    )
+    return float(cost / max(ending, 1 / len(log.cost)))
+
+
+@jax.jit
+def _slope(loss: Loss, value: Any) -> jax.Array:
+    """Of the cost in the outputs, where they start."""
+    return abs(jax.grad(lambda z: loss.mean(loss.forecast(z)))(loss.start(value))).max()
+
+
+def _in_units(policy: Policy, unit: float) -> Policy:
+    assert isinstance(policy.model, Duelling) and policy.offset is not None
+    outputs = 1.0 if policy.link.saturates else unit
+    model, params = policy.model.plain(policy.params, outputs)
+    link = policy.link.with_range(tuple(unit * x for x in policy.link.value_range))
+    return replace(policy, model=model, params=params, link=link, offset=policy.offset * outputs)
