@@ -29,6 +29,8 @@ COLUMNS = {
     "episode": "the episode's id",
     "step": "the order within an episode, as numbers or dates; without it, the file's",
     "terminal": "true where nothing follows; without it, an episode's last row",
+    "continues": "the opposite: 0 where nothing follows, as in a mask or a column of discounts",
+    "time": "when the decision was made; by default, dates or steps that all episodes share",
     "truncated": "true where a time-out cut the episode short",
     "categorical": "state columns to read as labels, though they look like numbers",
     "allowed": "the actions allowed in the row: a list, or labels joined by |",
@@ -37,12 +39,12 @@ COLUMNS = {
     "propensity": "the logger's probability of the action taken",
     "cluster": "episodes with one value are not independent, as in a trial randomised by school",
 }
-SETTINGS = "max_steps", "date_format", "weight_kind", "ids", "duration_unit"
+SETTINGS = "max_steps", "date_format", "weight_kind", "ids", "duration_unit", "wait"
 OF_FILES = "encoding", "decimal", "sheet"
 READING = (*COLUMNS, *SETTINGS, "horizon", "history", "amounts", "accept", *OF_FILES)
 FITTING = (
     *("loss", "model", "discount", "caution", "min_count", "pessimism", "iterations", "ridge"),
-    *("budget", "depth"),
+    *("budget", "depth", "half_life"),
 )
 
 
@@ -68,6 +70,7 @@ def add_commands(commands: Any) -> None:
         help="tables: add B * range / sqrt(count) to each cost")  # fmt: skip
     add("--iterations", type=int, metavar="N", help="default: until the values settle")
     add("--ridge", type=float, default=1e-3, help="the penalty on weights (default: 0.001)")
+    add("--levels-of", type=Path, metavar="POLICY", help="bin the amounts as this policy does")
     add("--folds", type=int, metavar="K", help="also estimate the value, by cross-fitting")
     add("--devices", type=int, default=1, metavar="N", help="share the rows between this many")
     _add_log_flags(parser)
@@ -113,6 +116,7 @@ def _add_log_flags(parser: argparse.ArgumentParser) -> None:
     add("--resamples", type=int, metavar="N", help="take intervals from N refits, not one solve")
     add("--seed", type=int, default=0, help="of random features and resamples")
     add("--budget", type=float, metavar="B", help="the most --spend in a mean episode, discounted")
+    add("--half-life", type=float, metavar="D", help="a row's weight halves every D of --time")
     add("--json", action="store_true", help="print JSON")
     add = parser.add_argument_group("the log").add_argument
     for role, text in COLUMNS.items():
@@ -125,10 +129,16 @@ def _add_log_flags(parser: argparse.ArgumentParser) -> None:
         "ones as in a survey (default: sampling)")  # fmt: skip
     add("--max-steps", type=int, metavar="N", help="episodes of N decisions timed out")
     add("--horizon", type=int, metavar="H", help="episodes end after H decisions")
+    add(
+        "--wait",
+        type=float,
+        metavar="D",
+        help="an outcome takes D to arrive: days, or --time's own units",
+    )
     add("--history", type=int, metavar="K", help="add the episode's last K actions to the state")
     add("--amounts", action="store_true", default=None,
         help="the action is a number, such as a dose or a price: use its order")  # fmt: skip
-    add("--date-format", metavar="FORMAT", help="of --step, such as %%d/%%m/%%Y")
+    add("--date-format", metavar="FORMAT", help="of --step and --time, such as %%d/%%m/%%Y")
     add("--duration-unit", choices=SECONDS, help="of --discount, if --duration holds spans of time")
     add("--ids", choices=IDS, help="whether an episode goes on in another file (default: if its "
         "steps do)")  # fmt: skip
@@ -149,9 +159,14 @@ def fit(arguments: argparse.Namespace) -> None:
 
     for out in (arguments.out, private_path(arguments.out)):
         _check_out(out, [], arguments.paths)
+    reading = _reading(arguments)
+    if arguments.levels_of:
+        if not (earlier := _load(arguments.levels_of).advisor).schema.preparation.amounts:
+            raise ValueError(f"{arguments.levels_of} was not fitted with --amounts")
+        reading |= {"amounts": True, "levels": sorted(map(float, earlier.labels))}
     devices = first_devices(arguments.devices)
     with showing("Reading the log"):
-        log = fj.read_log(arguments.paths, **_reading(arguments))
+        log = fj.read_log(arguments.paths, **reading)
     options: dict[str, Any] = {name: getattr(arguments, name) for name in FITTING}
     options["devices"] = devices
     estimate = None
@@ -240,6 +255,7 @@ def _to_evaluate(arguments: argparse.Namespace) -> tuple[Any, Any, dict[str, Any
     with showing("Reading the log"):
         log = read_for(fitted, paths, **reading) if fitted else fj.read_log(paths, **reading)
     options = {"against": against, "discount": arguments.discount, "budget": arguments.budget}
+    options["half_life"] = arguments.half_life
     return policy, log, _resampling(arguments) | options
 
 

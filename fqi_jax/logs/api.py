@@ -30,7 +30,8 @@ def read_log(source: Any, **options: Any) -> Log:
     The `options` are the flags of `fqi-jax fit`. These name columns: `action`; `cost`, `reward` or
     `outcome`; and optionally `state`, `next_state`, `episode`, `step`, `terminal`, `truncated`,
     `categorical`, `allowed`, `duration`, `weight`, `propensity`, `cluster`, `spend`, `adjust`,
-    `rule` and `by`. The others are `max_steps`, `horizon`, `history`, `amounts`, `date_format`,
+    `time`, `continues`, `rule` and `by`. The others are `wait`, `levels`,
+    `max_steps`, `horizon`, `history`, `amounts`, `date_format`,
     `weight_kind`, `ids`, `duration_unit`, `encoding`, `decimal` and `sheet`. `accept` has the codes
     of doubts that are harmless here.
     """
@@ -103,6 +104,7 @@ def fit_log(
     depth: int | None = None,
     history: int | None = None,
     amounts: bool = False,
+    half_life: float | None = None,
     accept: Accept = None,
 ) -> TablePolicy:
     """A policy from `read_log`'s result. The options are those of `fqi-jax fit`.
@@ -116,7 +118,7 @@ def fit_log(
     discount = log.default_discount if discount is None else discount
     config = FitConfig(
         loss, model, discount, caution, min_count, pessimism, iterations, ridge, seed, padded,
-        devices, budget, depth,
+        devices, budget, depth, half_life,
     )  # fmt: skip
     policy, found = fit_policy(prepare(log, horizon, history, amounts), config, progress)
     _warn_of_news(found, log)
@@ -137,13 +139,14 @@ def cross_fit(
     prepared, config = prepare(log, **added), FitConfig(discount=discount, seed=seed, **options)
     judgement, found = cross_fitted(prepared, config, folds, resamples, progress)
     _warn_of_news(found, log)
-    return estimate_of(judgement, prepared.episodes, found)
+    return estimate_of(judgement, prepared, discount, found)
 
 
 def evaluate_log(
     policy: Any, log: Any, *, discount: float | None = None, against: Any = None,
     horizon: int | None = None, resamples: int | None = None, seed: int = 0, progress: bool = False,
-    by: str | None = None, budget: float | None = None, accept: Accept = None,
+    by: str | None = None, budget: float | None = None, half_life: float | None = None,
+    accept: Accept = None,
 ) -> Estimate:  # fmt: skip
     """Estimate `policy`'s value from a `Log`, or from a table with the training log's columns.
 
@@ -155,7 +158,7 @@ def evaluate_log(
     """
     return _analysed(
         policy, log, against, horizon, by, resamples, seed, accept, discount=discount,
-        budget=budget, progress=progress,
+        budget=budget, progress=progress, half_life=half_life,
     )[1]  # fmt: skip
 
 
@@ -191,7 +194,12 @@ def _analysed(
     )
     _warn_of_news(found.diagnostics, log, stacklevel=5)
     return found, estimate_of(
-        found.judgement, found.log.episodes, found.diagnostics, found.unfamiliar
+        found.judgement,
+        found.log,
+        found.evidence.discount,
+        found.diagnostics,
+        found.unfamiliar,
+        found.differs,
     )
 
 

@@ -82,6 +82,28 @@ MESSAGES: dict[str, tuple[Outcome, str, str]] = {
         "find the results, or add to `state` what made them go missing"),
     "weights": (CORRECTED, "the weights in {column!r} are taken as a survey's, whose scale means "
         "nothing", "if each counts rows that were observed, add `weight_kind='counts'`"),
+    "blank-rewards": (CORRECTED, "column {column!r} is blank in {count:,} of {rows:,} rows. They "
+        "are taken to have fared as others with their state and action did",
+        "if a blank means 0, fill it in"),
+    # Vector environments
+    "turns": (CORRECTED, "{count:,} environments take turns, row by row", ""),
+    "reset-rows": (CORRECTED, "the {count:,} rows after an ending[, first at {place},] only reset "
+        "the environment, and are no decisions", ""),
+    "reset-observation": (CORRECTED, "the next state of {count:,} time-outs[, first at {place},] "
+        "is the next episode's first, so they are left out",
+        "to use them, log the final observation"),
+    # Time
+    "cut-off": (CORRECTED, "{count:,} episodes are still running when the log ends, so they are "
+        "cut off there", "if they did end, name `terminal` or `horizon`"),
+    "shares": (CORRECTED, "the mix of actions changes with {column!r}, so the figures adjust for "
+        "{count} stretches of it", ""),
+    "periods": (CORRECTED, "rows of one {column!r} tend to share their action, so its {count:,} "
+        "periods are taken as clusters", ""),
+    "drift": (WITHHELD, "the gain over the whole log does not hold since {time}, where it is "
+        "{gain:.3g}", "fit and judge on recent rows, or favour them with `half_life`"),
+    "late-outcomes": (WITHHELD, "up to {time} the policy is clearly worse, by {gain:.3g}. Later "
+        "rows may only lack outcomes that have not come yet",
+        "give the time that an outcome takes as `wait`"),
     # Logs that mislead
     "copied-file": (WITHHELD, "[{place} holds the same rows as {quote}|two files hold the same "
         "rows]. " + _COPIES, "leave one out"),
@@ -194,6 +216,9 @@ MESSAGES: dict[str, tuple[Outcome, str, str]] = {
 
 OF_THE_POLICY = frozenset({"episodes", "strange", "endless", "actions", "support", "evidence"})
 """These leave the log able to judge other policies, such as the baselines."""
+
+THIN = frozenset({"episodes", "actions", "support", "evidence"})
+"""More episodes of the policy would lift these."""
 
 FINAL = OF_THE_POLICY | {"training-log", "determined", "history"}
 """No one's word can make up for these, so they cannot be accepted."""

@@ -67,6 +67,8 @@ def _are_clusters(log: Log, groups: np.ndarray) -> bool:
     ):
         return False
     spread = first[log.episode]
+    if not filled.all() and len(np.unique(log.cost[spread >= 0])) == 1:  # as the date of a sale is
+        return False
     if not _set_by_group(first, action, EVIDENCE // 2, IMPURITY):
         return False
     if not _set_by_group(spread, log.action.codes, EVIDENCE // 2, IMPURITY):

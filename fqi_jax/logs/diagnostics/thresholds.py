@@ -69,3 +69,14 @@ LENGTHS = (1, 2, 4, 8, 16)
 DRIFT = 4
 # The chance that a copied episode was cut or corrected, and so differs under its old id.
 EDITED = 1e-3
+
+# Time. A period needs so many rows on average for its shares to show, and this many rows show them.
+PERIOD_ROWS, TIMED_ROWS = 5, 100_000
+# A needless adjustment, in one log of so many, only widens an interval.
+TIME_CHANCE = 0.005
+# Stretches to adjust for: at most so many, with so many rows for each action. Where a period has
+# one action, a stretch needs several periods to hold a comparison.
+STRETCHES, STRETCH_ROWS, STRETCH_PERIODS = 20, 40, 5
+
+# Blank rewards. No row stands for more than five, or its noise would swamp the rest.
+LEAST_SEEN = 0.2

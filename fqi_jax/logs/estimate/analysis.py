@@ -12,10 +12,11 @@ from fqi_jax.logs.diagnostics.overlap import overlaps
 from fqi_jax.logs.doubts import Diagnostic, doubt, refuse, with_accepted
 from fqi_jax.logs.estimate import obstacles
 from fqi_jax.logs.estimate.comparison import Comparison, ValueOf, compare, group_rows, in_group
+from fqi_jax.logs.estimate.drift import contradiction
 from fqi_jax.logs.estimate.evidence import Evidence
 from fqi_jax.logs.estimate.target import TargetPolicy, asking, columns_for, target_of
 from fqi_jax.logs.estimate.thresholds import BROKEN_OFF, MAX_UNSUPPORTED, STRAYS
-from fqi_jax.logs.estimate.verdict import Intervals, Judgement, judge
+from fqi_jax.logs.estimate.verdict import Intervals, Judgement, Verdict, judge
 from fqi_jax.logs.fit.config import check_budget
 from fqi_jax.logs.log import Log, prepare
 from fqi_jax.logs.log.offset import centred
@@ -23,6 +24,7 @@ from fqi_jax.logs.log.prepare import hidden_horizon, in_blocks, with_horizon
 from fqi_jax.logs.log.thresholds import MIN_EPISODES
 from fqi_jax.logs.messages import Outcome
 from fqi_jax.logs.policy import Advisor, TablePolicy
+from fqi_jax.logs.tables import Labels
 
 
 class Analysis(NamedTuple):
@@ -38,12 +40,13 @@ class Analysis(NamedTuple):
     intervals: Intervals
     value_of: ValueOf
     spent: tuple[Comparison, ValueOf] | None  # the same two, of the spend
+    differs: float | None  # the share of rows in which the other policy's advice is not this one's
 
 
 def analyse(
     policy: Any, log: Log, *, against: Any = None, discount: float | None = None,
     horizon: int | None = None, budget: float | None = None, seed: int = 0,
-    resamples: int | None = None, progress: bool = False,
+    resamples: int | None = None, progress: bool = False, half_life: float | None = None,
 ) -> Analysis:  # fmt: skip
     """The arguments are those of `evaluate_log`."""
     fitted = [x for x in (policy, against) if isinstance(x, TablePolicy)]
@@ -64,7 +67,7 @@ def analyse(
     target, other = target_of(policy, log), None if against is None else target_of(against, log)
     groups, (flags, unfamiliar) = group_rows(log), _unfamiliar(advisors, log)
 
-    seen_log, offset = centred(by_step(log), discount)
+    seen_log, offset = centred(by_step(log).fading(half_life), discount)
     evidence = Evidence(in_blocks(seen_log, discount), discount, seed, resamples, progress)
     found, value_of = compare(evidence, target, ask := asking(policy, log, target))
     if other is not None:
@@ -72,17 +75,35 @@ def analyse(
         found = found._replace(other=second.policy)
     found = found._replace(groups={x: in_group(evidence, target, y) for x, y in groups.items()})
     spent = None if log.spend is None else compare(evidence.of_spend(), target, ask)
-    read = Intervals(log.roles.sign, found.units, log.cluster is not None, found.bounds)
-    read = dataclasses.replace(read, offset=offset.at_start if offset else 0)
-    own = [*_not_as_fitted(advisors, log), *flags, *about_episodes(log, found.units)]
+    read = Intervals(log.roles.sign, found.units, log.clustered, found.bounds)
+    read = dataclasses.replace(read, offset=offset.at_start if offset else 0, calendar=log.calendar)
+    own = [
+        *_not_as_fitted(advisors, log),
+        *flags,
+        *about_episodes(log, found.units),
+        *drift(read, found),
+    ]
     own = [*evidence.log.diagnostics, *with_accepted(own, log.accepted)]
     given = doubt("strange", share=unfamiliar) if unfamiliar > MAX_UNSUPPORTED else None
     given = given or obstacles.of_log(evidence.log, found.policy, own)
     judgement = judge(read, found, given, spent and spent[0], budget, training)
     return Analysis(
         judgement, [*own, *with_accepted(notes, log.accepted)], unfamiliar, log, evidence, target,
-        found, read, value_of, spent,
+        found, read, value_of, spent, None if other is None else _differing(policy, against, log),
     )  # fmt: skip
+
+
+def _differing(policy: Any, against: Any, log: Log) -> float:
+    """Fitted policies are compared by their labels, since the log may lack the actions of both."""
+    if isinstance(policy, Advisor) and isinstance(against, Advisor):
+        own, other = (
+            Labels(x(states := columns_for(x, log), x.masks_in(log, states)).best, x.labels)
+            for x in (policy, against)
+        )
+        differs = own.among(against.labels) != other.codes
+    else:
+        differs = target_of(policy, log).likeliest != target_of(against, log).likeliest
+    return float(np.average(differs[log.now], weights=log.row_weight))
 
 
 def checked_for_estimate(log: Log) -> tuple[Diagnostic, ...]:
@@ -101,6 +122,13 @@ def without_outcomes(log: Log) -> list[Diagnostic]:
     return [] if log.cost.any() else [doubt("outcomes")]
 
 
+def drift(read: Intervals, found: Comparison) -> list[Diagnostic]:
+    """It can only take a "better" back."""
+    better = read.improvement(found).verdict is Verdict.BETTER
+    why = contradiction(found.policy.by_period, read.calendar)
+    return [why] if why and better else []
+
+
 def by_step(log: Log) -> Log:
     """Where episodes end at a step that the state does not show, the estimators are shown it."""
     return with_horizon(log, hidden_horizon(log))
@@ -112,7 +140,7 @@ def about_episodes(log: Log, units: float) -> Iterator[Diagnostic]:
         broken = 0 if flagged or log.episodes < MIN_EPISODES else 1 - log.terminal[ends].mean()
         few = broken < BROKEN_OFF
         yield doubt("inferred-episodes", count=log.episodes, broken=0 if few else broken, minor=few)
-    if log.cluster is None and (small := obstacles.of_size(units, False)):
+    if not log.clustered and (small := obstacles.of_size(units, False)):
         yield small
 
 

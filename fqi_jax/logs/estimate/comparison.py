@@ -103,7 +103,7 @@ def in_group(whole: Evidence, target: TargetPolicy, rows: np.ndarray) -> Group:
     """From its own rows alone: a model of all of them would pull it towards the others."""
     log, own = whole.log, whole.log.subset(rows)
     units = EpisodeIndex(own, whole.discount).units if own.row_weight[own.opens].any() else 0
-    if why := obstacles.of_size(units, own.cluster is not None):
+    if why := obstacles.of_size(units, own.clustered):
         return Group(own.episodes, why)
     state, codes = np.zeros(own.size, int), np.full(len(log.action.names) + 1, -1)
     state[own.then], state[own.now] = log.then[rows], log.now[rows]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fqi_jax.logs.log import Log
+from fqi_jax.logs.log.cells import levels_of
 from fqi_jax.logs.log.prepare import fixed_length
 from fqi_jax.logs.log.timeline import steps_taken
 
@@ -23,12 +24,21 @@ class EpisodeIndex:
         # The copies of a counted episode are independent, unless they share a cluster.
         self.copies = np.ones(self.unit.max() + 1) if self.clustered else log.copies[self.first]
         self.counted = self.copies * (np.bincount(self.unit, self.weight) > 0)
-        self.units = float(self.counted.sum())
+        self.units = self.drawn = float(self.counted.sum())
+        self.period = None if log.period is None else levels_of(log.period)
+        if self.period is not None:
+            self.units = min(self.units, self.period.max() + 1.0)
 
     def by_unit(self, own: np.ndarray | float, of_rows: np.ndarray) -> np.ndarray:
-        """Terms of episodes [E] and rows [N], as each unit's influence on their sum."""
+        """Terms of episodes [E] and rows [N], as each unit's influence on their sum. Any periods'
+        follow, so that the two variances add up (Cameron, Gelbach and Miller, 2011)."""
         total = own + np.bincount(self.log.episode, of_rows)
-        return np.bincount(self.unit, total) / np.sqrt(self.copies)
+        influence = np.bincount(self.unit, total) / np.sqrt(self.copies)
+        return (
+            influence
+            if self.period is None
+            else np.append(influence, np.bincount(self.period, of_rows))
+        )
 
     @functools.cached_property
     def steps(self) -> list[np.ndarray]:
@@ -57,7 +67,7 @@ class EpisodeIndex:
         """How often each episode [E] is drawn, as a share of its copies."""
         rng = np.random.default_rng(seed)
         for _ in range(count):
-            drawn = rng.multinomial(int(self.units), self.counted / self.units)
+            drawn = rng.multinomial(int(self.drawn), self.counted / self.drawn)
             yield (drawn / self.copies)[self.unit]
 
     def bounds(self) -> tuple[float, float]:

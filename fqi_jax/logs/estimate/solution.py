@@ -68,18 +68,20 @@ class Solution:
             value + bias, influence, noise * (shares.hidden + squares @ alone),
             self._skew(shares), bias=self.borrowing_error * borrowed,
         )  # fmt: skip
-        if self.episodes.clustered:
+        if log.clustered:
             found = self._for_few_clusters(found, shares)
         return found, shares
 
     def _for_few_clusters(self, found: Statistic, shares: Shares) -> Statistic:
         """A cluster pulls the estimate towards itself, and only those with a share in it count
         (Bell and McCaffrey, 2002)."""
-        own = self.episodes.by_unit(0, np.abs(shares.rows))
-        part = own if own.sum() > 1 / 2 else np.bincount(self.episodes.unit, self.episodes.share)
-        part = part / part.sum()
-        influence = found.influence / np.sqrt(1 - part.clip(max=MAX_LEVERAGE))
-        return found._replace(influence=influence, freedom=1 / (part @ part) - 1)
+        episodes, mass = self.episodes, np.bincount(self.episodes.unit, self.episodes.share)
+        own, *periods = np.split(episodes.by_unit(0, np.abs(shares.rows)), [len(mass)])
+        parts = [own if own.sum() > 1 / 2 else mass, *(x for x in periods if len(x))]
+        parts = [x / (x.sum() or 1) for x in parts]
+        influence = found.influence / np.sqrt(1 - np.concatenate(parts).clip(max=MAX_LEVERAGE))
+        freedom = min(1 / float(x @ x + 1e-300) for x in parts) - 1
+        return found._replace(influence=influence, freedom=freedom)
 
     def _skew(self, shares: Shares) -> tuple[float, float]:
         """A surprise that the log shows anywhere may by chance be missing from these rows."""

@@ -72,3 +72,14 @@ NEIGHBOURS, FAR, DRIFT = 3, 0.99, 1.25
 PROBES, LOOKED_AT, INPUTS = 400, 24, 10
 # A column with no more values is a code, which moves to the neighbour's, and not by its change.
 FEW_VALUES = 32
+
+# Drift. A page has room for so many periods, and each needs so many rows to say anything.
+PERIODS, PERIOD_ROWS = 8, 50
+# Standard errors by which an end of the log must deny the whole: under 2% of steady logs do.
+DENIED = 2.5
+
+# The next log. With this much exploring, a policy keeps most of its gain and can be compared.
+EXPLORE = 0.2
+# Standard errors of a gain that is found four times in five; and the least gain worth planning for,
+# in standard deviations of a return.
+POWERFUL, SMALL_GAIN = 2.8, 0.2

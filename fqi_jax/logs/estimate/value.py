@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fqi_jax.logs.estimate import estimators
+from fqi_jax.logs.estimate.drift import Period, gain_by_period
 from fqi_jax.logs.estimate.evidence import Evidence
 from fqi_jax.logs.estimate.fqe import FittedQ
 from fqi_jax.logs.estimate.logged_paths import doubly_robust, unexplained_gain
@@ -22,6 +23,7 @@ class PolicyValue(NamedTuple):
     effective_rows: float
     matching_rows: float  # in which the policy takes the logged action
     endless: bool  # with no discount, its episodes far outlast the log's
+    by_period: Sequence[Period]  # its gain over the logger, if the log has a calendar
     # The rest are means over folds.
     needed_rows: float
     agreement: float  # the share of matching rows
@@ -43,7 +45,7 @@ def value_of(
     log, kept = of.log, of.supported(policy)
     (solved, solve), *others = ways = estimators.all_that_suit(of, kept, fitted)
     value, shares = solved.at_starts
-    if resample and of.resamples:
+    if resample and of.resamples and log.period is None:
         refits = (solve(counts).values[of.episodes.start] for counts in of.resampled(shown=True))
         value = value._replace(draws=_resampled_means(of, refits))
     estimates = {solved.equation.method: value} | {
@@ -64,7 +66,8 @@ def value_of(
     effective, needed = estimators.effective_rows(of, solved)
     return PolicyValue(
         estimates, second_opinion, unexplained_gain(logger, importance), effective,
-        float(matching @ log.copies), of.discount == 1 and not ends, needed,
+        float(matching @ log.copies), of.discount == 1 and not ends,
+        gain_by_period(solved, logger) if resample else (), needed,
         float(np.average(matching, weights=log.row_weight)), modelled,
         float(np.average(lost, weights=log.row_weight)),
         float(size @ unknown.clip(max=1) / size.sum()), float(shares.borrowed / decisions),
@@ -72,7 +75,10 @@ def value_of(
 
 
 def logged_value(of: Evidence, logger: Solution) -> Statistic:
-    """The episodes' mean return, with a model's values after a time-out."""
+    """The episodes' mean return, with a model's values after a time-out. Where periods share their
+    luck, that would rest on the first few, so the model's value stands for it all."""
+    if of.log.period is not None:
+        return logger.at_starts[0]
     episodes, last = of.episodes, of.episodes.last
     returns = episodes.returns(logger.values)[episodes.first]
     rest = episodes.share * (episodes.reach * of.discounts)[last]
@@ -86,7 +92,9 @@ def logged_value(of: Evidence, logger: Solution) -> Statistic:
 
 def pooled_value(folds: Sequence[PolicyValue], shares: np.ndarray) -> PolicyValue:
     """Folds may differ in their methods. Each trusts its first most."""
-    by_method, second, unexplained, effective, matching, endless, *means = zip(*folds, strict=True)
+    by_method, second, unexplained, effective, matching, endless, periods, *means = zip(
+        *folds, strict=True
+    )
     estimates = {
         method: pooled([[*x.values()][min(at, len(x) - 1)] for x in by_method], shares)
         for at, method in enumerate(max(by_method, key=len))
@@ -94,7 +102,7 @@ def pooled_value(folds: Sequence[PolicyValue], shares: np.ndarray) -> PolicyValu
     return PolicyValue(
         estimates, pooled(second, shares), pooled(unexplained, shares),
         1 / (shares**2 @ (1 / np.array(effective))), sum(matching), any(endless),
-        *(float(shares @ x) for x in means),
+        [x for fold in periods for x in fold],        *(float(shares @ x) for x in means),
     )  # fmt: skip
 
 

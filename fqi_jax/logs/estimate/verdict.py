@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,9 +13,18 @@ from fqi_jax.logs.doubts import Diagnostic
 from fqi_jax.logs.estimate import obstacles
 from fqi_jax.logs.estimate.comparison import Comparison
 from fqi_jax.logs.estimate.statistic import Statistic
-from fqi_jax.logs.estimate.thresholds import BUDGET_ROUNDING, DISAGREE, ROUNDING
+from fqi_jax.logs.estimate.thresholds import (
+    BUDGET_ROUNDING,
+    DISAGREE,
+    EXPLORE,
+    POWERFUL,
+    ROUNDING,
+    SMALL_GAIN,
+)
 from fqi_jax.logs.estimate.value import PolicyValue
-from fqi_jax.logs.messages import OF_THE_POLICY
+from fqi_jax.logs.log.calendar import Calendar
+from fqi_jax.logs.log.thresholds import MIN_EPISODES
+from fqi_jax.logs.messages import OF_THE_POLICY, THIN
 
 
 class Verdict(enum.StrEnum):
@@ -63,6 +73,8 @@ class Judgement(NamedTuple):
     groups: dict[Any, tuple[int, Gain]]  # with their episodes
     spending: Spending | None
     training_log: bool
+    periods: list[tuple[str, str, Interval]]  # the first and last time of each, and its gain
+    wanted: tuple[int, float] | None  # more episodes that would show a gain, and of what size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +90,7 @@ class Intervals:
     bounds: tuple[float, float]
     inflation: float = 1  # of every variance
     offset: float = 0  # that the statistics lack, in costs
+    calendar: Calendar | None = None
     among: int = 1  # how many intervals must hold together
 
     def value(self, *estimates: Statistic) -> Interval:
@@ -186,8 +199,35 @@ def judge(
         policy, read.of(policy), {x: read.value(y) for x, y in policy.estimates.items()},
         read.value(*_second_opinion(policy)), read.value(found.logged),
         tempered(read.improvement(found)).unless(None if training else why),
-        baselines, lead, other, groups, spending, bool(training),
+        baselines, lead, other, groups, spending, bool(training), _by_period(read, policy),
+        _wanted(read, found) if why and why.code in THIN else None,
     )  # fmt: skip
+
+
+def _by_period(read: Intervals, found: PolicyValue) -> list[tuple[str, str, Interval]]:
+    if (calendar := read.calendar) is None:
+        return []
+    return [
+        (
+            calendar.shown(x.first),
+            calendar.shown(x.last),
+            Interval(float(x.gain.value), *x.gain.interval(x.units, read.inflation)),
+        )
+        for x in found.by_period
+    ]
+
+
+def _wanted(read: Intervals, found: Comparison) -> tuple[int, float] | None:
+    """For two samples of returns that vary as the logged ones do."""
+    spread = found.logged.error * read.units**0.5
+    if not 0 < spread < np.inf:
+        return None
+    gain = float(
+        np.clip(found.logged.value - found.policy.value.value, SMALL_GAIN * spread, spread)
+    )
+    count = max(2 * (POWERFUL * spread / gain / (1 - EXPLORE)) ** 2, MIN_EPISODES)
+    step = 10 ** (len(str(int(count))) - 2)
+    return math.ceil(count / step) * step, gain
 
 
 def _second_opinion(found: PolicyValue) -> list[Statistic]:

@@ -28,6 +28,7 @@ class FitConfig:
     devices: Any = None
     budget: float | None = None
     depth: int | None = None
+    half_life: float | None = None
 
     def __post_init__(self) -> None:
         check_seed(self.seed)

@@ -11,6 +11,7 @@ from fqi_jax.logs.fit.neural import Network
 from fqi_jax.logs.fit.table import Lookup
 from fqi_jax.logs.fit.thresholds import LINKED
 from fqi_jax.logs.log import Log, sample_rows
+from fqi_jax.logs.log.schema import PERIOD
 from fqi_jax.logs.nuisance.encoders import stands_alone
 from fqi_jax.logs.nuisance.thresholds import KEPT_CATEGORIES
 from fqi_jax.logs.policy import Advisor
@@ -55,10 +56,12 @@ class Shortlist:
     def advisor(self, name: str, valued: bool = True) -> Advisor:
         """Unless `valued`, it acts as it should, but its values may be another's."""
         log, candidate = self.log, self.candidate(name)
+        adjust = [x for x in log.roles.adjust if x != PERIOD]
         quick = name == "clone" and not valued and isinstance(candidate, SelfTuning)
         found = candidate.clone(valued=False) if quick else self.fit(name)  # type: ignore[attr-defined]
         return Advisor(
-            log.schema.replace(rule=None, by=None), log.action.names, float(self.config.discount),
+            log.schema.replace(rule=None, by=None, adjust=adjust), log.action.names,
+            float(self.config.discount),
             candidate.scorer(found.policy, found.caution), candidate.stages,
         )  # fmt: skip
 

@@ -46,7 +46,7 @@ def _flags_go_on(
 ) -> bool:
     """With no steps, only the flags can tell. If they do not, an id belongs to its file."""
     closed = ended[order[:-1][seam]]
-    if roles.terminal is not None and ended.any() and not closed.any():
+    if roles.ending is not None and ended.any() and not closed.any():
         return True
     if not closed.all():
         table.note("ids-restart", order[1:][seam][~closed][0], column=roles.episode)
@@ -86,6 +86,6 @@ def padding(
     alike = terminal[after & acted].all() or not terminal[after & acted].any()
     if not paid[after].any() and (alike or (after.sum() >= IDLE_ROWS and paid.any())):
         return after
-    if alike:
+    if alike and ended[after & acted].all() == ended[after & acted].any():  # or they are episodes
         table.note("rows-after-end", order[after].min(), column=roles.episode, count=after.sum())
     return np.zeros_like(after)

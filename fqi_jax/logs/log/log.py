@@ -15,15 +15,16 @@ from fqi_jax.logs import WEIGHT_KINDS
 from fqi_jax.logs.doubts import Diagnostic, refuse, with_accepted
 from fqi_jax.logs.log import amounts, cells
 from fqi_jax.logs.log.actions import Stages, allowed_masks, too_many_actions, typed
+from fqi_jax.logs.log.calendar import Calendar, needs_calendar
 from fqi_jax.logs.log.observations import observations, own_numbers
 from fqi_jax.logs.log.recurrence import Recurrence, recurrence
 from fqi_jax.logs.log.schema import Roles, Schema
-from fqi_jax.logs.log.thresholds import ENOUGH_ROWS, PRIVATE_ROWS
+from fqi_jax.logs.log.thresholds import ENOUGH_ROWS, HALVINGS, PRIVATE_ROWS
 from fqi_jax.logs.tables import Labels
 
 _PER_ROW = (
     *("now", "then", "action", "cost", "terminal", "source_row", "weight", "duration"),
-    *("propensity", "cluster", "by", "spend", "amount", "id_hash"),
+    *("propensity", "cluster", "by", "spend", "amount", "id_hash", "time", "period"),
 )
 
 
@@ -50,6 +51,9 @@ class Log:
     spend: np.ndarray | None = None  # [N]
     amount: np.ndarray | None = None  # [N], the action as a number, before any binning
     id_hash: np.ndarray | None = None  # [N], of the episode's id
+    time: np.ndarray | None = None  # [N], on the `calendar`
+    calendar: Calendar | None = None
+    period: np.ndarray | None = None  # [N], numbers of clusters that cut across the episodes
     allowed: Labels | None = None  # [M], lists of actions
     rule: Labels | None = None  # [M], the actions of a policy to evaluate
     adjust: Sequence[cells.Column] = ()  # each [M], for `roles.adjust`
@@ -114,6 +118,10 @@ class Log:
     def reveals_rows(self) -> bool:
         """Whether a table of its states would be little more than a copy of it."""
         return len(self.cost) >= PRIVATE_ROWS and 2 * self.recurrence.lone > self.recurrence.states
+
+    @property
+    def clustered(self) -> bool:
+        return self.cluster is not None or self.period is not None
 
     @property
     def default_discount(self) -> float:
@@ -223,6 +231,18 @@ class Log:
             with_unfinished=self.with_unfinished and self.with_unfinished.accepting(codes),
         )  # fmt: skip
 
+    def fading(self, half_life: float | None) -> "Log":
+        """With weights that halve for each `half_life` of a row's age."""
+        if half_life is None:
+            return self
+        needs_calendar("half_life", half_life, self.calendar)
+        assert self.time is not None
+        age = (self.time.max() - self.time) / max(half_life, 1e-300)
+        share = 0.5 ** age.clip(max=HALVINGS)
+        mass = self.row_weight * share
+        weight = mass * mass.sum() / (mass @ share)  # so that they add up to the effective rows
+        return self.but(weight=weight)
+
     def take(self, rows: np.ndarray) -> "Log":
         """The decisions where the mask `rows` is true, with all the states."""
         places = np.flatnonzero(rows)
@@ -267,6 +287,10 @@ class Log:
             told["rows_counted"] = round(self.copies.sum())
         if self.cluster is not None:
             told["clusters"] = int(self.units.max()) + 1
+        if self.period is not None:
+            told["periods"] = len(np.unique(self.period))
+        if self.calendar is not None:
+            told["time"] = self.calendar.column
         return counts | {"left_out": self.left_out, "episodes": self.episodes} | told
 
 

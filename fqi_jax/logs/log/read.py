@@ -9,14 +9,22 @@ import numpy as np
 
 from fqi_jax.logs.log import amounts, cells
 from fqi_jax.logs.log.actions import allowed_masks, read_actions
+from fqi_jax.logs.log.calendar import calendar_of, needs_calendar
 from fqi_jax.logs.log.log import Log
 from fqi_jax.logs.log.outcome import to_outcomes
 from fqi_jax.logs.log.prepare import prepare
 from fqi_jax.logs.log.schema import Roles, Schema
-from fqi_jax.logs.log.thresholds import LARGE, MOST_BARRED
+from fqi_jax.logs.log.thresholds import (
+    LARGE,
+    MOST_BARRED,
+    MOST_BLANK,
+    MOST_BLANK_WITHOUT_ZERO,
+    PRIVATE_ROWS,
+)
 from fqi_jax.logs.log.timeline import Timeline, timeline
 from fqi_jax.logs.log.totals import check_totals
 from fqi_jax.logs.tables import Labels, Table
+from fqi_jax.logs.tables.labels import MISSING
 
 
 def read_decisions(table: Table, schema: Schema, kinds: Mapping[str, bool]) -> Log:
@@ -28,11 +36,13 @@ def read_decisions(table: Table, schema: Schema, kinds: Mapping[str, bool]) -> L
     roles, ids, hashes = schema.roles, np.zeros(len(table), int), None
     if roles.episode is not None:
         ids, hashes = cells.ids(table, roles.episode)
-    in_time = every_row = timeline(table, schema, ids, acted)
+    calendar, time = calendar_of(table, schema, ids, acted) or (None, None)
+    in_time = every_row = timeline(table, schema, ids, acted, time)
+    acted[in_time.resets] = False
     earned, unused = np.zeros(len(table)), None
     if roles.outcome is not None:
         in_time, earned, unused = to_outcomes(table, roles.outcome, in_time, acted)
-    order, start, last, terminal = in_time
+    order, start, last, terminal, resets, blind = in_time
 
     def in_table(mask: np.ndarray) -> np.ndarray:
         return np.bincount(order, mask, len(table)) > 0
@@ -44,13 +54,13 @@ def read_decisions(table: Table, schema: Schema, kinds: Mapping[str, bool]) -> L
     if (goes_on := decided & ~terminal).any() and not (roles.next_state or in_sequence):
         where = f"{table.name}: {table.position(order[goes_on][0])}"
         raise ValueError(f"{where} is not terminal, so `next_state`, `episode` or `step` is needed")
-    unfinished = goes_on & last & (not roles.next_state)
+    unfinished = goes_on & (np.isin(order, blind) if roles.next_state else last)
     if not (needed := in_table(decided & ~unfinished)).any():
         raise ValueError(f"{table.name} has no row with an action and an outcome")
     rows, goes_on = order[decided], goes_on & ~unfinished
     amounts_in = functools.partial(_amounts, table, needed=needed, rows=every_row, acted=acted)
-    earned = amounts_in(roles.reward) if roles.reward is not None else earned
-    cost = -earned if roles.cost is None else amounts_in(roles.cost) - earned
+    earned = earned if roles.reward is None else amounts_in(roles.reward, may_lack=True)
+    cost = -earned if roles.cost is None else amounts_in(roles.cost, may_lack=True) - earned
     check_totals(table, action, cost)
 
     # The states are those of the `shown` rows, and then the next states of the `followed` ones.
@@ -66,7 +76,8 @@ def read_decisions(table: Table, schema: Schema, kinds: Mapping[str, bool]) -> L
         for codes in map(cells.levels_of, states):
             opens[1:] |= codes[then[:-1]] != codes[now[1:]]
     reasons = {"empty": sum(part.empty_rows for part in table.parts)} | (unused or {
-        "final observation, with no action": int((~acted & ~filler).sum()),
+        "final observation, with no action": int((~acted & ~filler).sum()) - len(resets),
+        "the reset after an ending": len(resets),
         "padding, after the end of an episode": int(filler.sum()),
     })  # fmt: skip
     log = Log(
@@ -76,9 +87,21 @@ def read_decisions(table: Table, schema: Schema, kinds: Mapping[str, bool]) -> L
         source=table.name, amount=None if amount is None else amount[rows],
         spend=None if roles.spend is None else amounts_in(roles.spend)[rows],
         id_hash=None if hashes is None else hashes[rows],
+        time=None if time is None else time[rows], calendar=calendar,
     )  # fmt: skip
     log = log.but(**_other_columns(log, table, needed, shown))
-    return prepare(log, schema.preparation.horizon, schema.preparation.history)
+    return prepare(_old_enough(log), schema.preparation.horizon, schema.preparation.history)
+
+
+def _old_enough(log: Log) -> Log:
+    if (wait := log.schema.conventions.wait) is None:
+        return log
+    needs_calendar("wait", wait, log.calendar)
+    assert log.time is not None
+    if (young := log.time > log.time.max() - wait).all():
+        raise ValueError(f"`wait` is {wait:g}, but the log spans only {np.ptp(log.time):g}")
+    reason = {"too young to have its outcome": int(young.sum())} if young.any() else {}
+    return log.take(~young).but(left_out=log.left_out | reason)
 
 
 def _actions(table: Table, schema: Schema) -> tuple[Schema, Labels, np.ndarray, np.ndarray | None]:
@@ -97,9 +120,15 @@ def _actions(table: Table, schema: Schema) -> tuple[Schema, Labels, np.ndarray, 
 
 
 def _amounts(
-    table: Table, column: str, needed: np.ndarray, rows: Timeline, acted: np.ndarray
+    table: Table,
+    column: str,
+    needed: np.ndarray,
+    rows: Timeline,
+    acted: np.ndarray,
+    may_lack: bool = False,
 ) -> np.ndarray:
     """Of all the rows. That of a closing row, which has no action, goes to the decision before."""
+    needed = needed & ~_blank(table, column, needed) if may_lack else needed
     values, order = cells.costs(table, column, needed), rows.order
     at = np.flatnonzero(~acted[order] & ~rows.start & (np.abs(values[order]) > 0))
     if len(closing := order[at]):
@@ -109,6 +138,17 @@ def _amounts(
             table.note("closing-row", closing.min(), column=column, count=len(at))
             values[order[at - 1]] += values[closing]
     return values
+
+
+def _blank(table: Table, column: str, needed: np.ndarray) -> np.ndarray:
+    """The rows whose result never came; or none, if a blank may mean something else."""
+    values = cells.outcomes(table, column)
+    if not (blank := needed & np.isnan(values)).any():
+        return blank
+    blank &= table.labels(column).mask(lambda cell: cell.lower() in MISSING)
+    most = MOST_BLANK if (values == 0).any() else MOST_BLANK_WITHOUT_ZERO
+    varied = np.fmax.reduce(values) > np.fmin.reduce(values)
+    return blank & (varied and needed.sum() >= PRIVATE_ROWS and blank.sum() <= most * needed.sum())
 
 
 def _spelled_out(table: Table, roles: Roles, kinds: Mapping[str, bool]) -> dict[str, Any]:
@@ -188,7 +228,7 @@ def _other_columns(log: Log, table: Table, needed: np.ndarray, shown: np.ndarray
         table.require(roles.rule, needed & ~chosen.mask(bool), "")
         found["rule"] = _by_state(log, chosen.take(shown))
     if roles.cluster is not None:
-        found["cluster"] = _clusters(log, table, roles.cluster, rows)
+        found |= _clusters(log, table, roles.cluster, rows)
     if roles.by is not None:
         found["by"] = table.labels(roles.by).take(rows)
     if roles.adjust:
@@ -217,14 +257,18 @@ def _adjusters(log: Log, table: Table, shown: np.ndarray) -> list[cells.Column]:
     return [x.take(source) for x in cells.states(table, [[(x, shown)] for x in names], kinds)]
 
 
-def _clusters(log: Log, table: Table, column: str, rows: np.ndarray) -> np.ndarray:
-    """An episode has one. Rows after its first may leave it blank."""
+def _clusters(log: Log, table: Table, column: str, rows: np.ndarray) -> dict[str, Any]:
+    """An episode has one, and rows after its first may leave it blank. Or else they are periods,
+    which most episodes run through."""
     labels, first = cells.exact_labels(table, column), rows[log.opens][log.episode]
     filled, missing, other = labels.mask(bool), *np.zeros((2, len(table)), bool)
     missing[first], other[rows] = ~filled[first], labels.codes[rows] != labels.codes[first]
     table.require(column, missing, "")
+    if 2 * len(np.unique(log.episode[(other & filled)[rows]])) > log.episodes:
+        table.require(column, ~filled & (np.bincount(rows, minlength=len(table)) > 0), "")
+        return {"period": labels.codes[rows]}
     table.require(column, other & filled, "is not the cluster in which its episode began")
-    return labels.codes[first]
+    return {"cluster": labels.codes[first]}
 
 
 def _by_state(log: Log, own: Labels) -> Labels:

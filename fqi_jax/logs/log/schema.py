@@ -10,6 +10,8 @@ from fqi_jax.logs import IDS, LISTS, SECONDS, WEIGHT_KINDS
 from fqi_jax.logs.log.thresholds import MAX_HISTORY, MAX_STATE_COLUMNS
 
 STEPS_LEFT = "steps_left"
+PERIOD = "the period"
+"""A column to adjust for that comes from the calendar, and is in no table."""
 
 
 @pytree
@@ -36,6 +38,8 @@ class Roles:
     cluster: str | None = static(default=None)
     rule: str | None = static(default=None)
     by: str | None = static(default=None)
+    time: str | None = static(default=None)
+    continues: str | None = static(default=None)
 
     def __post_init__(self) -> None:
         for name, given in vars(self).items():  # a data frame's columns may be numbered
@@ -58,8 +62,13 @@ class Roles:
         return (self.action,) if isinstance(self.action, str) else self.action
 
     @property
+    def ending(self) -> str | None:
+        """The column that says where nothing follows, one way or the other."""
+        return self.terminal or self.continues
+
+    @property
     def one_decision_a_row(self) -> bool:
-        return not any((self.episode, self.step, self.next_state, self.terminal, self.truncated))
+        return not any((self.episode, self.step, self.next_state, self.ending, self.truncated))
 
     @property
     def columns(self) -> list[str]:
@@ -91,6 +100,7 @@ class Conventions:
     weight_kind: str | None = static(default=None)
     ids: str | None = static(default=None)
     duration_unit: str | None = static(default=None)
+    wait: float | None = static(default=None)
 
     def __post_init__(self) -> None:
         choices = {"weight_kind": WEIGHT_KINDS, "ids": IDS, "duration_unit": tuple(SECONDS)}
@@ -150,6 +160,7 @@ class Schema:
         roles, said, added = self.roles, self.conventions, self.preparation
         if roles.action is None or (roles.cost, roles.gain) == (None, None):
             raise ValueError("name the columns: `action`, and `cost`, `reward` or `outcome`")
+        vars(added)["levels"] = tuple(map(float, added.levels))
         counts = {"max_steps": said.max_steps, "horizon": added.horizon, "history": added.history}
         for name, count in counts.items():
             if count is not None:
@@ -160,6 +171,8 @@ class Schema:
                 len(roles.state) > MAX_STATE_COLUMNS,
             f"`history` must be from 1 to {MAX_HISTORY}, got {added.history}":
                 (added.history or 0) > MAX_HISTORY,
+            "`continues` is the opposite of `terminal`: give one of them":
+                roles.terminal and roles.continues,
             "`weight_kind` needs `weight`": said.weight_kind and roles.weight is None,
             "`max_steps` needs `episode`": said.max_steps and roles.episode is None,
             f"`horizon` adds the column {STEPS_LEFT}: leave it out of `state`":

@@ -55,3 +55,20 @@ MANY_VALUES = 1000
 CROWD = 5
 # A smaller log has too few rows to hide any among the others, and is often a worked example.
 PRIVATE_ROWS = 100
+
+# Steps are a calendar if this share of the episodes start late. Fewer may only lack a first row.
+STAGGERED = 0.1
+# An episode may still be running after any gap but the longest few.
+LONGEST_GAP = 0.999
+# Endings are thinned within so many periods. An extract's end lies in the last.
+THINNED_PERIODS = 500
+# With more blank rewards, or in a worked example, a blank more likely means 0 or a mistake. If no
+# reward is 0, so do fewer.
+MOST_BLANK, MOST_BLANK_WITHOUT_ZERO = 0.5, 0.25
+
+# Vector environments. So many rows show how they follow one another, as all but a stray few must.
+TURN_ROWS, CHAINED = 8192, 0.98
+# Fewer resets could be a coincidence.
+RESETS = 3
+# After so many half-lives a row weighs nothing beside others, yet still shows its state's actions.
+HALVINGS = 40

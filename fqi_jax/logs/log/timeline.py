@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fqi_jax.logs.log import cells
+from fqi_jax.logs.log import autoreset, cells
+from fqi_jax.logs.log.calendar import readings, still_running
 from fqi_jax.logs.log.episodes import episode_numbers, padding
-from fqi_jax.logs.log.schema import Schema
+from fqi_jax.logs.log.schema import Roles, Schema
 from fqi_jax.logs.log.thresholds import FEW_SKIPS
 from fqi_jax.logs.tables import Table
-from fqi_jax.logs.tables.spelling import readings_as_times
 
 
 class Timeline(NamedTuple):
@@ -19,19 +19,29 @@ class Timeline(NamedTuple):
     start: np.ndarray  # the row opens an episode
     last: np.ndarray  # the row closes one
     terminal: np.ndarray  # nothing follows the row's decision
+    resets: np.ndarray = np.zeros(0, int)  # the table's rows whose action was never carried out
+    blind: np.ndarray = np.zeros(0, int)  # those whose next state is not the real one
 
 
-def timeline(table: Table, schema: Schema, ids: np.ndarray, acted: np.ndarray) -> Timeline:
+def timeline(
+    table: Table, schema: Schema, ids: np.ndarray, acted: np.ndarray, time: np.ndarray | None
+) -> Timeline:
     """A flag ends an episode even if its id goes on. It may stand on the final observation."""
     roles, horizon = schema.roles, schema.preparation.horizon
     if roles.one_decision_a_row:
         return Timeline(np.arange(len(table)), *[np.ones(len(table), bool)] * 3)
     steps = _steps(table, schema, acted)
-    terminal, cut = (cells.flags(table, x, acted) for x in (roles.terminal, roles.truncated))
+    terminal, cut = endings(table, roles, acted)
+    if (environment := autoreset.turns(table, roles, terminal | cut | ~acted)) is not None:
+        ids = environment
     episode = episode_numbers(
         table, schema, ids, steps[0] if steps else None, terminal | cut | ~acted
     )
     order = _time_order(table, schema, episode, steps, acted)
+    by_id = table, roles, order, np.append(True, np.diff(episode[order]) != 0), terminal[order]
+    autoreset.check_not_a_mask(*by_id)
+    resets, blind = autoreset.resets(*by_id, cut[order]) if acted.all() else (order[:0],) * 2
+    acted = acted & (np.bincount(resets, minlength=len(table)) == 0)
     columns = episode, acted, terminal, cut
     order = order[~padding(table, roles, order, *(x[order] for x in columns))]
     episode, acted, terminal, cut = (x[order] for x in columns)
@@ -42,13 +52,30 @@ def timeline(table: Table, schema: Schema, ids: np.ndarray, acted: np.ndarray) -
     last = np.append(start[1:], True)
     closed = ~last & np.roll(~acted, -1)  # the decision before a final observation
     terminal, cut = (flag | (closed & np.roll(flag, -1)) for flag in (terminal, cut))
-    if roles.terminal is None and roles.episode is not None:
+    if roles.ending is None and roles.episode is not None:
         number = np.cumsum(start) - 1
         too_long = np.bincount(number, acted)[number] >= (schema.conventions.max_steps or np.inf)
         terminal = (last | closed) & ~cut & ~too_long
+        if time is not None and not (roles.outcome or roles.truncated):
+            paid = np.abs(cells.outcomes(table, roles.gain or roles.cost or "")[order]) > 0
+            running = still_running(time[order], start, paid & ~closed)
+            if (found := terminal & running & acted).any():
+                table.note("cut-off", count=found.sum())
+            terminal &= ~running
     if horizon:  # so that the last decision needs no next state
         terminal = terminal | (steps_taken(start) == horizon - 1)
-    return Timeline(order, start, last, terminal & acted)
+    return Timeline(order, start, last, terminal & acted, resets, blind)
+
+
+def endings(table: Table, roles: Roles, acted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows [N] are flagged as terminal, and which as timed out."""
+    terminal, cut = (cells.flags(table, x, acted) for x in (roles.terminal, roles.truncated))
+    if roles.continues is not None:  # a mask, or each row's discount
+        goes_on = cells.outcomes(table, roles.continues)
+        rule = "is not true, false or a number from 0 to 1"
+        table.require(roles.continues, acted & ~((goes_on >= 0) & (goes_on <= 1)), rule)
+        terminal = goes_on == 0
+    return terminal, cut
 
 
 def time_order(table: Table, schema: Schema, episode: np.ndarray, acted: np.ndarray) -> np.ndarray:
@@ -71,11 +98,7 @@ def _steps(table: Table, schema: Schema, acted: np.ndarray) -> list[np.ndarray]:
     """Each way [N] to read them, the likeliest first. A final observation needs no step."""
     if (column := schema.roles.step) is None:
         return []
-    readings = _readings(table, column, given := schema.conventions.date_format, acted)
-    form = f"the date format {given!r}" if given else "a known date format"
-    rule = f"is neither a number nor in {form}: give `date_format`, such as %d/%m/%Y"
-    table.require(column, acted & ~np.isfinite(readings[0]), rule)
-    return readings
+    return readings(table, column, schema.conventions.date_format, acted)[0]
 
 
 def _time_order(
@@ -102,17 +125,3 @@ def _time_order(
     if late.any() and np.ptp(step[acted]) + 1 == schema.preparation.horizon:
         table.note("late-start", column=column, count=late.sum())
     return order
-
-
-def _readings(table: Table, column: str, form: str | None, acted: np.ndarray) -> list[np.ndarray]:
-    given = table.exact(column)
-    if given is not None and given.dtype.kind in "mM":
-        return [(given - np.zeros((), given.dtype)) / np.timedelta64(1, "s")]
-    if given is not None and given.dtype.kind in "iu" and form is None:
-        # As floats, counts of nanoseconds would be rounded.
-        return [(given.astype(np.uint64) - given.min().astype(np.uint64)).astype(float)]
-    if form is None:
-        numbers = table.numbers(column) if given is None else given.astype(float)
-        if np.isfinite(numbers)[acted].any():
-            return [numbers]
-    return readings_as_times(table.labels(column), form)

@@ -11,6 +11,7 @@ from scipy.special import expit, logit
 from fqi_jax.logs.log import Log, sample_rows
 from fqi_jax.logs.log.cells import row_numbers
 from fqi_jax.logs.nuisance import thresholds as t
+from fqi_jax.logs.nuisance.encoders import Standardiser, StateNumbers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,13 @@ class BehaviourPolicy:
         """`obs` are state numbers [M], or inputs [M, D]."""
         masks = _as_logged(log, log.masks()[0])
         return cls.in_strata(log, _strata(log, obs, masks), masks)
+
+    @classmethod
+    def by_state(cls, log: Log) -> Self:
+        """Given the state and the columns to adjust for, as a table if its cells recur."""
+        log = log.adjusted()
+        encoder = (StateNumbers if log.recurrence.in_cells else Standardiser).of(log)
+        return cls.of(log, encoder(log.states)[0])
 
     @classmethod
     def in_strata(cls, log: Log, stratum: np.ndarray, masks: np.ndarray | None) -> Self:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fqi_jax.logs.log import sample_rows
+from fqi_jax.logs.log import Log, sample_rows
+from fqi_jax.logs.log.calendar import periods_of
 from fqi_jax.logs.nuisance.thresholds import FOLDS, MOST_TREES, STOPPING, TREE_LEAVES
 from fqi_jax.models.trees.boosting import LEAF_ROWS, PATIENCE, SETTINGS, is_available, library
 
@@ -19,6 +20,22 @@ def folds(units: np.ndarray, weight: np.ndarray, count: int, seed: Any) -> np.nd
     order = np.random.default_rng(seed).permutation(np.flatnonzero(np.bincount(units, weight)))
     fold[order] = np.arange(len(order)) % count
     return fold[units]
+
+
+def splits(log: Log, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Masks [N] of the rows to fit and of those to hold out, for each of `count` folds.
+
+    On a calendar there is one more stretch of time than that, and a fit has only what came before
+    its fold. Short episodes go whole to the stretch in which they start.
+    """
+    if log.time is None or len(np.unique(log.time)) <= 2 * count:
+        fold = folds(log.units, log.row_weight, count, seed)
+        return [((fold != k) & (fold >= 0), fold == k) for k in range(fold.max() + 1)]
+    begun = log.time[log.opens][log.episode]
+    lasting = np.mean(log.time - begun) > np.ptp(log.time) / (4 * count)
+    stretch = periods_of(placed := log.time if lasting else begun, count + 1, log.row_weight)
+    held = (stretch == k for k in range(1, stretch.max() + 1))
+    return [(log.time < placed[rows].min(), rows) for rows in held]
 
 
 def nested_folds(units: np.ndarray, weight: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -4,12 +4,16 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fqi_jax._files import printable
 from fqi_jax.logs.doubts import Diagnostic, distinct
+from fqi_jax.logs.estimate.thresholds import EXPLORE
 from fqi_jax.logs.estimate.verdict import Gain, Judgement, Spending, Verdict
+from fqi_jax.logs.log import Log
 from fqi_jax.logs.output.plot import Line, plot, template
 from fqi_jax.logs.output.rounding import rounded
-from fqi_jax.logs.output.thresholds import NOISE, SAME, SHOWN
+from fqi_jax.logs.output.thresholds import NEVER_ENDS, NOISE, SAME, SHOWN
 
 OVER_LOGGER = {
     Verdict.BETTER: "better than the logged policy",
@@ -69,6 +73,8 @@ class Estimate:
     against: dict[str, Any] | None
     groups: Sequence[dict[str, Any]]
     spend: Any
+    periods: Sequence[dict[str, Any]]
+    per_step: dict[str, float] | None
     diagnostics: Sequence[Diagnostic]
 
     def __repr__(self) -> str:
@@ -126,7 +132,12 @@ def sentence(text: str) -> str:
 
 
 def estimate_of(
-    x: Judgement, episodes: int, diagnostics: Sequence[Diagnostic], unfamiliar: float = 0
+    x: Judgement,
+    log: Log,
+    discount: float,
+    diagnostics: Sequence[Diagnostic],
+    unfamiliar: float = 0,
+    differs: float | None = None,
 ) -> Estimate:
     said, why, spend = _said(x.improvement, OVER_LOGGER), x.improvement.obstacle, _spend(x.spending)
     verdict, lead, remark = said["verdict"], x.over_baseline and x.over_baseline.verdict, ""
@@ -144,7 +155,7 @@ def estimate_of(
     against = None
     if x.other:
         gap = dict(zip(_GAP, x.other[1].interval, strict=True))
-        against = x.other[0]._asdict() | gap | _said(x.other[1], OVER_OTHER)
+        against = x.other[0]._asdict() | gap | _said(x.other[1], OVER_OTHER) | {"differs": differs}
     groups = [
         {"group": name, "episodes": count, "improvement": gain.interval.value}
         | {"low": gain.interval.low, "high": gain.interval.high} | _said(gain, OVER_LOGGER)
@@ -155,11 +166,15 @@ def estimate_of(
         | {"conclusion": gain.verdict}
         for name, (value, gain) in x.baselines.items()
     ]  # fmt: skip
+    periods = [
+        {"from": first, "to": last, "improvement": y.value, "low": y.low, "high": y.high}
+        for first, last, y in x.periods
+    ]
     found = x.found
     return Estimate(
         *x.value, *x.logged, *x.improvement.interval, *x.doubly_robust,
         conclusion=x.improvement.verdict, verdict=verdict, obstacle=why.code if why else "",
-        reason=said["reason"], remedy=sentence(why.advice) if why else "", episodes=episodes,
+        reason=said["reason"], remedy=_remedy(x, log), episodes=log.episodes,
         training_log=x.training_log, matching_rows=round(found.matching_rows),
         effective_rows=float(min(found.effective_rows, found.matching_rows)),
         agreement=found.agreement,
@@ -168,8 +183,30 @@ def estimate_of(
         estimators=[{"method": name} | y._asdict() for name, y in x.by_method.items()],
         baselines=baselines,
         baseline_conclusion=lead, baseline_verdict=remark, against=against, groups=groups,
+        periods=periods, per_step=_per_step(x, log, discount),
         spend=spend, diagnostics=distinct([*diagnostics, why] if why else diagnostics),
     )  # fmt: skip
+
+
+def _remedy(x: Judgement, log: Log) -> str:
+    remedy = sentence(why.advice) if (why := x.improvement.obstacle) else ""
+    if x.wanted is None:
+        return remedy
+    count, gain = x.wanted
+    unit = "periods" if log.period is not None else "clusters" if log.clustered else "episodes"
+    more = f"About {count:,} more {unit}, with the policy served at `explore={EXPLORE}`,"
+    return f"{remedy} {more} would show a gain of {gain:.2g}."
+
+
+def _per_step(x: Judgement, log: Log, discount: float) -> dict[str, float] | None:
+    """Where episodes go on far beyond what the discount sees, a value is so many steps' worth."""
+    if discount == 1 or np.average(log.terminal, weights=log.row_weight) > NEVER_ENDS * (
+        1 - discount
+    ):
+        return None
+    names = "value", "low", "high", "logged_value", "logged_low", "logged_high", *_GAIN
+    figures = *x.value, *x.logged, *x.improvement.interval
+    return {name: (1 - discount) * y for name, y in zip(names, figures, strict=True)}
 
 
 def _said(gain: Gain, words: dict[Verdict, str]) -> dict[str, Any]:

@@ -29,6 +29,10 @@ def summary_lines(summary: dict[str, Any]) -> list[str]:
     lines += [f"  {count:,}: {reason}" for reason, count in summary["left_out"].items()]
     if summary.get("one_decision_a_row"):
         lines.append("Each row is one decision, as no column links the rows.")
+    if "time" in summary:
+        lines.append("The calendar is the column {time!r}.")
+    if "periods" in summary:
+        lines.append("The rows fall in {periods:,} periods, which count as clusters too.")
     if "clusters" in summary:
         lines.append("The episodes fall in {clusters:,} clusters.")
     if "model" in summary:
@@ -101,6 +105,8 @@ def estimate_lines(estimate: Estimate, roles: Roles) -> list[str]:
     unit = f"(discounted {roles.aim})" if roles.gain and roles.cost else unit
     lines = _values(x, unit) if _known(x.conclusion) else _logged_alone(x, unit)
     lines += _evidence(x)
+    if x.against:
+        lines.append(("Advice differs", f"in {percent(x.against['differs'])} of rows"))
     if x.baseline_verdict:
         lines.append(("Baselines", f"the policy {x.baseline_verdict}"))
     lines.append(("Verdict", with_flags(x.verdict)))
@@ -151,6 +157,15 @@ def _values(x: Estimate, unit: str) -> list[tuple[str, str]]:
         lines += [("Other policy", _figure(other)), ("Difference", f"{gap}: {other['verdict']}")]
     elif other:
         lines.append(("Difference", other["verdict"]))
+    if step := x.per_step:
+        gain = rounded(
+            step["improvement"],
+            step["improvement_low"],
+            step["improvement_high"],
+            step["logged_value"],
+        )
+        logged = rounded(step["logged_value"], step["logged_low"], step["logged_high"]).value
+        lines.append(("For each step", f"{_figure(step)}; the log {logged}; improvement {gain}"))
     if spend := x.spend:
         text = f"{_figure(spend)}; the log spent {spend['logged']:.4g}"
         budget = f"; {spend['verdict']} of {spend['budget']:g}" if spend["verdict"] else ""

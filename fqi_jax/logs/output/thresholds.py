@@ -21,3 +21,5 @@ SHUFFLED_ROWS = 2000
 # A part of the log is thin if under this share of its rows match the policy, and that is so many
 # standard errors under the whole log's share.
 THIN_SHARE, STANDS_OUT = 0.1, 3.0
+# Endings that are this much rarer than the discount's own take as little off a value for each step.
+NEVER_ENDS = 0.05

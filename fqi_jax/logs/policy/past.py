@@ -6,7 +6,7 @@ from fqi_jax.logs.log import amounts, cells
 from fqi_jax.logs.log.actions import read_actions
 from fqi_jax.logs.log.prepare import earlier_actions
 from fqi_jax.logs.log.schema import STEPS_LEFT, Schema
-from fqi_jax.logs.log.timeline import time_order
+from fqi_jax.logs.log.timeline import endings, time_order
 from fqi_jax.logs.policy.thresholds import COUNTED_STEPS
 from fqi_jax.logs.tables import Table
 
@@ -39,7 +39,7 @@ def past_columns(table: Table, schema: Schema) -> list[str]:
             f"{table.name} needs the columns {', '.join(schema.previous)}, blank at an episode's "
             f"start{rows if roles.episode else ''}"
         )
-    further = roles.step, roles.terminal, roles.truncated
+    further = roles.step, roles.ending, roles.truncated
     return [*needed, *(name for name in further if name and table.has(name))]
 
 
@@ -56,8 +56,8 @@ def past_of(table: Table, schema: Schema) -> Past:
         action, acted = read_actions(table, roles.action_columns)
     episode = cells.ids(table, given[0])[0]
     order = time_order(table, schema, episode, acted)
-    flags = (cells.flags(table, x, acted) for x in (roles.terminal, roles.truncated) if x in given)
-    ended = np.any([np.zeros(len(table), bool), *flags], 0)[order]
+    absent = (x for x in ("terminal", "continues", "truncated") if getattr(roles, x) not in given)
+    ended = np.any(endings(table, schema.replace(**dict.fromkeys(absent)).roles, acted), 0)[order]
     opens = np.append(True, (np.diff(episode[order]) != 0) | ended[:-1])
     if roles.outcome is None:  # a staged trial may have rows with no decision
         skipped = np.isin(np.arange(len(table)), order[:-1][~opens[1:]]) & ~acted

@@ -45,7 +45,7 @@ def fit_advisor(log: Log, config: FitConfig, progress: bool = False) -> Found:
     log.check_actions()
     check_budget(log, config.budget)
     refuse(doubts := with_accepted([*log.diagnostics, *without_outcomes(log)], log.accepted))
-    log, offset = centred(log.but(diagnostics=doubts), config.discount)
+    log, offset = centred(log.but(diagnostics=doubts).fading(config.half_life), config.discount)
     with blas_threads_for(len(log.cost)):
         shortlist = Shortlist(log, config)
         first = shortlist.names[0]
@@ -104,9 +104,7 @@ def _of_log(candidate: Candidate, name: str) -> Iterator[Diagnostic]:
         yield doubt("unordered-amounts", column=log.names[0] if has_many_ids(log) else None)
     if steps := hidden_horizon(log):
         limit = steps if log.roles.episode and not log.roles.outcome else None
-        yield doubt(
-            "hidden-horizon", steps=steps, limit=limit, terminal=limit and log.roles.terminal
-        )
+        yield doubt("hidden-horizon", steps=steps, limit=limit, terminal=limit and log.roles.ending)
     tries_trees = candidate.config.full_model == "auto" and candidate.name == "adaptive"
     if tries_trees and not log.discounts(candidate.config.discount).any() and not is_available():
         yield doubt("no-trees")

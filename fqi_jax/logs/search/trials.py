@@ -14,7 +14,7 @@ from fqi_jax.logs.fit import Shortlist
 from fqi_jax.logs.log import Log
 from fqi_jax.logs.log.prepare import hidden_horizon, in_blocks, with_horizon
 from fqi_jax.logs.log.thresholds import MIN_EPISODES
-from fqi_jax.logs.nuisance import folds
+from fqi_jax.logs.nuisance import folds, splits
 from fqi_jax.logs.policy import Advisor
 from fqi_jax.logs.search.thresholds import BOTH_WAYS, HALF_ROWS, NEAR, PATHS
 from fqi_jax.logs.tables import Labels
@@ -43,9 +43,14 @@ def divisible(log: Log, discount: float) -> tuple[Log, int | None]:
 
 def halves(log: Log, seed: int) -> list[tuple[Log, Log]]:
     """Pairs of a log to fit and one to hold out. There are none if the log is too small."""
-    units = np.count_nonzero(np.bincount(log.units, log.row_weight))
+    units = int(np.count_nonzero(np.bincount(log.units, log.row_weight)))
     if units < MIN_EPISODES:
         return []
+    if log.time is not None and len(forward := splits(log, 1, seed)) == 1:
+        parts = math.ceil(len(log.cost) / (2 * HALF_ROWS))  # of a large log, only some episodes
+        some = folds(log.units, log.row_weight, min(parts, units // MIN_EPISODES), seed) == 0
+        if all((rows & some).any() for rows in forward[0]):
+            return [(log.subset(forward[0][0] & some), log.subset(forward[0][1] & some))]
     count = np.clip(math.ceil(len(log.cost) / HALF_ROWS), 2, 2 * units // MIN_EPISODES)
     fold = folds(log.units, log.row_weight, count, seed)
     first, second = (log.subset(fold == k) for k in (0, 1))

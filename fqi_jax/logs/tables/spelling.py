@@ -24,6 +24,11 @@ _ONE_READING = re.compile(
     rf"\d{{4}}[-/.]\d|\d\d?:\d\d|(?=.*{_MONTH})(.*\d{{4}}|\D*\d+[^\d:]+\d\d(?!:))"
 )
 
+LIKE_A_DATE = re.compile(
+    rf"\d{{4}}-\d\d(?!\d)|\d{{4}}([/.])\d\d?\1\d|\d\d?([-/.])\d\d?\2\d\d|(?=.*{_MONTH}).*\d{{4}}"
+)
+"""But not like a time of day."""
+
 # As JavaScript and databases print a zone. The parser would give GMT+2 the sign that POSIX does.
 _NAMED_OFFSET = re.compile(
     r"(?i)\s*\(?(?:GMT|UTC?)\s*([-+])(\d\d??):?(\d\d)?(?!\d)\)?(?:\s*\(.*\))?"

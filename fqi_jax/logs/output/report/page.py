@@ -46,7 +46,8 @@ def render(policy: Any, found: Analysis, estimate: Estimate, name: str = "") -> 
         one_step=log.terminal.all(), discount=found.evidence.discount, fitted=fitted,
         by_step=seen.schema.preparation.horizon, in_blocks=seen.episodes != log.episodes,
         values=estimate.plot(*[Line(beside, "other", x) for x in [tree["value"]] if x]),
-        groups=_groups(estimate), actions=_actions(found), ranking=ranking, tree=tree,
+        groups=_groups(estimate), periods=_periods(estimate),
+        actions=_actions(found), ranking=ranking, tree=tree,
         columns=_shuffled(policy, log) if ranking == "shuffle" else columns,
         overlap=support.overlap(found), thin=support.thin_parts(found),
         budgets=gain_by_budget(policy, found), min_rows=MIN_ROWS, min_episodes=MIN_EPISODES,
@@ -74,6 +75,21 @@ def _groups(x: Estimate) -> dict[str, Any] | None:
 
     named = [line(group) for group in x.groups if group["episodes"] >= CROWD]
     return plot(named, 0, x.logged_value) if named else None
+
+
+def _periods(x: Estimate) -> dict[str, Any] | None:
+    """They are shown even where they are why the log cannot tell."""
+    if not x.periods or x.obstacle not in ("", "drift", "late-outcomes"):
+        return None
+    lines = [
+        Line(
+            " to ".join(dict.fromkeys((y["from"], y["to"]))),
+            "own",
+            (y["improvement"], y["low"], y["high"]),
+        )
+        for y in x.periods
+    ]
+    return plot(lines, 0, x.logged_value)
 
 
 def _actions(found: Analysis) -> list[dict[str, Any]]:
