@@ -148,9 +148,9 @@ MESSAGES: dict[str, tuple[Outcome, str, str]] = {
     "forgotten-action": (WARNING, "the previous action explains {share:.0%} of the fit's errors, "
         "so the state leaves out something that matters", "add `history=1`"),
     "fit-status": (WARNING, "{finding}", "[{advice}]"),
-    "fallback": (CORRECTED, "the {first} fit [warned that {fault}|predicts {predicted:.3g}, where "
-        "held-out episodes support about {supported:.3g}], so the {model} fit is taken in its "
-        "place", ""),
+    "fallback": (CORRECTED, "the {first} fit [warned that {fault}][trails the logger by "
+        "{behind:.3g} on held-out episodes][predicts {predicted:.3g}, where held-out episodes "
+        "support about {supported:.3g}], so the {model} fit is taken in its place", ""),
     "overpromise": (WARNING, "the {model} fit predicts {predicted:.3g}, where held-out episodes "
         "support about {supported:.3g}", "do not trust its values, and evaluate it before use"),
     "unspent-budget": (WARNING, "the policy spends only {spend:.4g} of the `budget` of {budget:g}: "

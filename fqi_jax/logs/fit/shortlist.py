@@ -102,7 +102,7 @@ def _by_states(log: Log, config: FitConfig) -> tuple[str, ...]:
         return (*table, "clone") if table else ("random-fourier",)
     if not log.discounts(config.discount).any():
         return *(("trees",) if is_available() else ()), "adaptive", *table, "clone"
-    longer = ("multi-step" if recur else "near-logger",) if _rows_follow_on(log) else ()
+    longer = ("multi-step", "near-logger") if _rows_follow_on(log) else ()
     return "adaptive", *longer, *table, "clone"
 
 

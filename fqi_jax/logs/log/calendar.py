@@ -9,7 +9,7 @@ from fqi_jax._checks import Checks
 from fqi_jax.logs import SECONDS
 from fqi_jax.logs.log import thresholds as t
 from fqi_jax.logs.log.schema import Schema
-from fqi_jax.logs.tables import Table
+from fqi_jax.logs.tables import Table, columns
 from fqi_jax.logs.tables.spelling import LIKE_A_DATE, readings_as_times
 
 
@@ -80,9 +80,11 @@ def calendar_of(
         calendar, time = read(roles.step, form)
         if calendar.of_dates or _staggered(time[acted], ids[acted]):
             found.append((calendar, time))
+    part, row = table.part_of(int(acted.argmax()))
     for name in [] if found else table.names:
         with contextlib.suppress(ValueError):  # it was not kept, or is not filled with dates
-            if all(map(LIKE_A_DATE.match, table.labels(name, np.flatnonzero(acted)[:1]).names)):
+            first = columns.labels(part.column(name)[row : row + 1])
+            if all(map(LIKE_A_DATE.match, first.names)):
                 found.append(read(name, form))
     return found[0] if len(found) == 1 and np.ptp(found[0][1][acted]) else None
 

@@ -15,6 +15,7 @@ from fqi_jax.logs.log.outcome import to_outcomes
 from fqi_jax.logs.log.prepare import prepare
 from fqi_jax.logs.log.schema import Roles, Schema
 from fqi_jax.logs.log.thresholds import (
+    CROWD,
     LARGE,
     MOST_BARRED,
     MOST_BLANK,
@@ -264,7 +265,7 @@ def _clusters(log: Log, table: Table, column: str, rows: np.ndarray) -> dict[str
     filled, missing, other = labels.mask(bool), *np.zeros((2, len(table)), bool)
     missing[first], other[rows] = ~filled[first], labels.codes[rows] != labels.codes[first]
     table.require(column, missing, "")
-    if 2 * len(np.unique(log.episode[(other & filled)[rows]])) > log.episodes:
+    if 2 * len(np.unique(log.episode[(other & filled)[rows]])) > max(log.episodes, CROWD):
         table.require(column, ~filled & (np.bincount(rows, minlength=len(table)) > 0), "")
         return {"period": labels.codes[rows]}
     table.require(column, other & filled, "is not the cluster in which its episode began")

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from fqi_jax.logs.doubts import Diagnostic, doubt
+from fqi_jax.logs.estimate.thresholds import ROUNDING
 from fqi_jax.logs.fit import Shortlist
 from fqi_jax.logs.search.thresholds import MARGIN, SHORTFALL, SURE
 from fqi_jax.logs.search.trials import Trial, divisible, halves, held_out
 
-FALLBACKS = "near-logger", "multi-step"
 TIMID = "near-logger", "clone"
 
 
@@ -21,33 +21,32 @@ class Choice(NamedTuple):
 
 
 def choose(shortlist: Shortlist, progress: bool = False, offset: float = 0) -> Choice:
-    """The first choice stands, or its fallback if it is in doubt, until clearly beaten. The
-    figures that are shown get the `offset` that the costs lack."""
-    first, caution = shortlist.names[0], shortlist.config.caution
-    trials = _tried(shortlist, progress)
+    """The first fit on the list that there is no cause to distrust, unless another clearly beats
+    it. The figures that are shown get the `offset` that the costs lack."""
+    names, caution, trials = shortlist.names, shortlist.config.caution, _tried(shortlist, progress)
 
     def shown(cost: float) -> float:
         return float(shortlist.log.roles.sign * (cost + offset))
 
-    fallback = next((x for x in shortlist.names if x in FALLBACKS and caution != 0), first)
-    others = {x: y for x, y in trials.items() if x != first or x == fallback}
-    share = 0 if _behind_on_paths(trials.get(first), trials.get(fallback)) else SHORTFALL
-    fault = _overpromise(trials.get(first), shown, share)
-    stand_in = _unless_beaten(fallback, others, caution)
-    name = stand_in if fault else _unless_beaten(first, trials, caution)
-    if name in TIMID and _upheld(first, name, trials, caution):
-        name = first
-    if name == first != fallback and (faults := shortlist.fit(first).faults):
-        name, fault = stand_in, {"fault": faults[0].finding}
+    causes = {x: _distrust(x, trials, shown) for x in names if caution != 0 and x != "clone"}
+    while True:
+        name = _unless_beaten(
+            [x for x in names if not causes.get(x)] or [names[0]], trials, caution
+        )
+        # Only the fit to the whole log can show that its values do not settle. A table's are exact.
+        if (
+            causes.get(name) != {}
+            or name == "tabular"
+            or not (faults := shortlist.fit(name).faults)
+        ):
+            break
+        causes[name] = {"fault": faults[0].finding}
 
-    if name in trials and "tabular" in trials and _blurs(trials[name], trials["tabular"]):
-        name = "tabular"
-
-    notes = []
-    if fault and name == fallback != first:
-        notes.append(doubt("fallback", first=first, model=name, **fault))
-    if "predicted" in (own := fault if name == first else _overpromise(trials.get(name), shown)):
-        notes.append(doubt("overpromise", model=name, **own))
+    notes, first = [], names[0]
+    if name not in (first, "tabular") and causes.get(first):  # a table needs no excuse
+        notes.append(doubt("fallback", first=first, model=name, **causes[first]))
+    if name in trials and _overpromises(trials[name]):
+        notes.append(doubt("overpromise", model=name, **_denied(trials[name], shown)))
     told = [_told(x, trials.get(x), shown) | {"chosen": x == name} for x in trials or [name]]
     return Choice(name, {"candidates": told}, notes)
 
@@ -69,55 +68,49 @@ def _tried(shortlist: Shortlist, progress: bool) -> dict[str, Trial]:
         return held_out(shortlist, parts, horizon, tick)
 
 
-def _margin(standing: str, name: str, caution: float | None) -> float:
-    return MARGIN - (caution or 0) * ((name in TIMID) - (standing in TIMID))
+def _unless_beaten(names: list[str], trials: dict[str, Trial], caution: float | None) -> str:
+    standing = names[0]
 
-
-def _unless_beaten(standing: str, trials: dict[str, Trial], caution: float | None) -> str:
     def lead(name: str) -> float:
-        """By the estimator that thinks least of it, beyond the margin."""
-        margin = _margin(standing, name, caution)
-        pairs = zip(trials[standing].estimates, trials[name].estimates, strict=True)
-        return min((gap := old - new).value - margin * gap.error for old, new in pairs)
+        margin = MARGIN - (caution or 0) * ((name in TIMID) - (standing in TIMID))
+        return (gap := trials[standing].score - trials[name].score).value - margin * gap.error
 
-    leads = {name: lead(name) for name in trials if name != standing}
+    leads = {name: lead(name) for name in names[1:] if trials}
     return max((x for x in leads if leads[x] > 0), key=leads.__getitem__, default=standing)
 
 
-def _upheld(first: str, timid: str, trials: dict[str, Trial], caution: float | None) -> bool:
-    """The forest and the paths both borrow from nearby rows, and so favour a timid policy. LSTD
-    does not, so where the log supports it, it must agree."""
-    if first not in trials or (old := trials[first].lstd()) is None:
-        return False
-    new, margin = trials[timid].lstd(), _margin(first, timid, caution)
-    return new is not None and (gap := old - new).value <= margin * gap.error
+def _distrust(
+    name: str, trials: dict[str, Trial], shown: Callable[[float], float]
+) -> dict[str, Any]:
+    """The figures of a fit that trails the logger, or whose values held-out episodes deny. With no
+    paths the estimate cannot be led off the log, so the fit that it ranks first may overpromise."""
+    if (trial := trials.get(name)) is None:
+        return {}
+    gap, rounding = trial.value - trial.logger, ROUNDING * abs(trial.logger.value)
+    if gap.value > SURE * gap.error + rounding:
+        return {"behind": gap.value}
+    if "tabular" in trials and _blurs(trial, trials["tabular"]):
+        return _denied(trial, shown)
+    is_best = trial.value.value <= min(x.value.value for x in trials.values())
+    overpromises = _overpromises(trial) and not (trial.simulated is None and is_best)
+    return _denied(trial, shown) if overpromises else {}
+
+
+def _overpromises(trial: Trial) -> bool:
+    promised = 0 if trial.predicted is None else trial.logger.value - trial.predicted
+    return 0 < SHORTFALL * promised < trial.shortfall.value - SURE * trial.shortfall.error
 
 
 def _blurs(fit: Trial, table: Trial) -> bool:
     """Whether a fit acts no better than the table, and predicts far too little, as when one huge
     cost spreads through its features."""
     miss = -fit.shortfall.value - abs(table.shortfall.value)
-    acts_better = fit.value.value < table.value.value
-    return fit.predicted is not None and not acts_better and miss > SURE * fit.shortfall.error
+    return fit.value.value >= table.value.value and miss > SURE * fit.shortfall.error
 
 
-def _behind_on_paths(fit: Trial | None, other: Trial | None) -> bool:
-    """Only paths show a policy that drifts off the log, so then any sure shortfall counts."""
-    if fit is None or other is None or fit.simulated is None or other.simulated is None:
-        return False
-    return bool((gap := fit.simulated - other.simulated).value > MARGIN * gap.error)
-
-
-def _overpromise(
-    trial: Trial | None, shown: Callable[[float], float], share: float = SHORTFALL
-) -> dict[str, Any]:
-    """What it predicts and what is supported, if they are too far apart."""
-    if trial is None or trial.predicted is None:
-        return {}
-    shortfall, promised = trial.shortfall, trial.logger - trial.predicted
-    if promised <= 0 or shortfall.value - SURE * shortfall.error <= share * promised:
-        return {}
-    supported = trial.predicted + shortfall.value
+def _denied(trial: Trial, shown: Callable[[float], float]) -> dict[str, Any]:
+    assert trial.predicted is not None
+    supported = trial.predicted + trial.shortfall.value
     return {"predicted": shown(trial.predicted), "supported": shown(supported)}
 
 

@@ -7,11 +7,11 @@ HALF_ROWS = 100_000
 # Simulated paths; and the share of their decisions that may be far from any row before they are no
 # longer trusted alone.
 PATHS, NEAR = 300, 0.2
-# Standard errors by which a candidate must lead the standing one, by every estimator. Estimates are
-# biased towards the logger, so with less the best fit is often given up for a timid one.
-MARGIN = 2.0
+# Standard errors by which a candidate must lead the standing one. Estimates are biased towards
+# the logger, so with less the best fit is often given up for a timid one.
+MARGIN = 3.0
 # A fit overpromises if held-out episodes deny this share of the gain over the logger that it
-# predicts, by so many standard errors.
+# predicts, by so many standard errors. It trails the logger by as many.
 SHORTFALL, SURE = 0.5, 2.5
 # So many rows give the share of departures from the log to within a percent.
 COMPARED_ROWS = 16_384

@@ -27,12 +27,12 @@ class Trial(NamedTuple):
     simulated: Statistic | None  # on paths that can leave the log, where states do not recur
     predicted: float | None  # by the fit itself; a clone predicts nothing
     shortfall: Statistic  # of that prediction, by the estimate that is trusted most
-    logger: float
-    lstd: Callable[[], Statistic | None] = lambda: None  # costs a fit, so it is found on request
+    logger: Statistic
 
     @property
-    def estimates(self) -> list[Statistic]:
-        return [self.value] if self.simulated is None else [self.value, self.simulated]
+    def score(self) -> Statistic:
+        """Only paths show a policy that drifts off the log."""
+        return self.simulated or self.value
 
 
 def divisible(log: Log, discount: float) -> tuple[Log, int | None]:
@@ -66,7 +66,7 @@ def held_out(
         part = Shortlist(train, config.but(padded=True), whole.names)
         evidence = Evidence(with_horizon(test, steps), config.discount, config.seed)
         guide = _costs(part.advisor(whole.names[0]), test)
-        logger = estimators.quickest(evidence, TargetPolicy.logger(test), guide).at_starts[0].value
+        logger = estimators.quickest(evidence, TargetPolicy.logger(test), guide).at_starts[0]
         for name, trials in found.items():
             tick(name)
             trial = _trial(part.advisor(name, valued=False), test, evidence, guide, logger)
@@ -74,9 +74,11 @@ def held_out(
     return {name: _pooled(trials) for name, trials in found.items()}
 
 
-def _trial(advisor: Advisor, test: Log, of: Evidence, guide: np.ndarray, logger: float) -> Trial:
+def _trial(
+    advisor: Advisor, test: Log, of: Evidence, guide: np.ndarray, logger: Statistic
+) -> Trial:
     target, episodes = target_of(advisor, test), of.episodes
-    solved = estimators.quickest(of, kept := of.supported(target), guide)
+    solved = estimators.quickest(of, of.supported(target), guide)
     own = _costs(advisor, test)[np.arange(test.size), target.likeliest]
     value, predicted = solved.at_starts[0], float(episodes.share @ own[episodes.start])
     shortfall = value._replace(value=value.value - predicted)
@@ -89,11 +91,7 @@ def _trial(advisor: Advisor, test: Log, of: Evidence, guide: np.ndarray, logger:
     if paths.far <= NEAR or on_paths.value > shortfall.value:
         shortfall = on_paths
 
-    def lstd() -> Statistic | None:
-        found = estimators.lstd(of, kept, estimators.fitted_values(of, kept))
-        return found.at_starts[0] if estimators.is_sound(of, found) else None
-
-    return Trial(value, _mean(costs), predicted, shortfall, logger, lstd)
+    return Trial(value, _mean(costs), predicted, shortfall, logger)
 
 
 def _mean(sample: np.ndarray) -> Statistic:
@@ -114,8 +112,6 @@ def _pooled(trials: list[Trial]) -> Trial:
     def mean(parts: tuple) -> Any:
         if parts[0] is None or parts[-1] is None:
             return None
-        if callable(parts[0]):
-            return lambda: mean(tuple(part() for part in parts))
         return pooled(parts, shares) if isinstance(parts[0], Statistic) else float(shares @ parts)
 
     return Trial(*map(mean, zip(*trials, strict=True)))

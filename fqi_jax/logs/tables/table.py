@@ -220,13 +220,13 @@ class Table:
         return self.rows
 
     def position(self, row: int) -> str:
-        part, own = self._part_of(row)
+        part, own = self.part_of(row)
         return part.position(own) + (f" of {part.name}" if self.parts[1:] else "")
 
     def require(self, name: str, faulty: np.ndarray, rule: str) -> None:
         """Name the first `faulty` cell of a column. `rule` completes "'cell' ..."."""
         if faulty.any():
-            part, row = self._part_of(int(faulty.argmax()))
+            part, row = self.part_of(int(faulty.argmax()))
             fault = part.refuse(name, row, rule, self.position(int(faulty.argmax())))
             raise ValueError(f"{self.name}: {fault}")
 
@@ -278,7 +278,7 @@ class Table:
     def _filled(self) -> list[Part]:
         return [part for part in self.parts if part.rows] or [self.parts[0]]
 
-    def _part_of(self, row: int) -> tuple[Part, int]:
+    def part_of(self, row: int) -> tuple[Part, int]:
         at = bisect.bisect_right(self.starts, row) - 1
         return self.parts[at], row - self.starts[at]
 

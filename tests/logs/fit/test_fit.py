@@ -98,7 +98,7 @@ def test_huge_constant_and_text_columns_mix(fit, act, command, model):
     assert [row[3] for row in table[1:3]] == ["up", "down"]
     assert table[3][3] == "up"  # a new category falls back on the other columns
     assert "line 4, have a category or a blank that was never seen" in warning
-    assert command("export", "policy", "--out=policy.onnx")[0] == (2 if model == "mlp" else 0)
+    assert command("export", "policy", "--out=policy.onnx")[0] == 0
 
 
 def test_a_dead_end_is_not_free_and_gets_a_warning(fit, act):

@@ -164,7 +164,7 @@ def test_a_lone_episode_has_a_return_but_no_interval():
 
 
 def test_another_policy_that_the_log_cannot_judge_has_no_figures(found):
-    other = dict.fromkeys(found.estimate.against, 777.0) | UNKNOWN
+    other = dict.fromkeys(found.estimate.against, 777.0) | UNKNOWN | {"differs": 0.5}
     for said in both(found, against=other):
         assert "777" not in said
         assert "a reason" in said.lower()

@@ -126,48 +126,41 @@ def test_each_candidate_can_be_asked_for_saved_and_evaluated(model, tmp_path):
         assert fj.evaluate_log(policy, drift(1)).improvement_low > 0
 
 
-def trial(estimate, simulated=None, predicted=None, lstd=None, unit=0):
+def trial(estimate, simulated=None, predicted=None, unit=0):
     """In costs, with the logger at 10. Each gap has a standard error of 1."""
 
-    def statistic(value):
-        return Statistic(value, np.eye(3)[unit] * 0.5**0.5)
+    def statistic(value, unit=unit):
+        return Statistic(value, np.eye(4)[unit] * 0.5**0.5)
 
     simulated = estimate if simulated is None else simulated
     shortfall = statistic(simulated - (predicted or 0))
-    return Trial(
-        statistic(estimate), statistic(simulated), predicted, shortfall, 10.0,
-        lambda: lstd and statistic(lstd),
-    )  # fmt: skip
+    return Trial(statistic(estimate), statistic(simulated), predicted, shortfall, statistic(10, 3))
 
 
 @pytest.mark.parametrize(
     ("first", "near", "clone", "caution", "faults", "name", "note"),
     [
-        ((5, 5, 5), (3.5,), (9,), None, [], "adaptive", None),
-        ((5, 5, 5), (2.5,), (9,), None, [], "near-logger", None),
-        ((5, 5, 5), (0, 4), (9,), None, [], "adaptive", None),  # one estimator is not enough
-        ((5, 5, 5), (4.5,), (9,), 2, [], "near-logger", None),
-        ((5, 5, 5), (7,), (9,), None, ["it broke"], "near-logger", "warned that it broke, so"),
+        ((5, 5, 5), (2.5,), (9,), None, [], "adaptive", None),
+        ((5, 5, 5), (1.5,), (9,), None, [], "near-logger", None),
+        ((5, 5, 5), (0, 4), (9,), None, [], "adaptive", None),  # the paths decide
+        ((5, 5, 5), (3.5,), (9,), 2, [], "near-logger", None),
+        ((5, 5, 5), (7,), (9,), None, ["adaptive"], "near-logger", "warned that it broke, so"),
+        ((5, 5, 5), (7,), (9,), None, ["adaptive", "near-logger"], "clone", "it broke, so"),
         ((0, 9, -10), (8,), (9,), None, [], "near-logger", "predicts -10, where .* about 9, so"),
-        ((0, 9, -10), (12,), (9,), None, [], "clone", None),
+        ((0, 9, -10), (8, 8, -5), (9,), None, [], "clone", "predicts -10"),
+        ((13, 9, 10), (13, 9), (9,), None, [], "clone", "trails the logger by 3 on"),
         ((0, 9, -10), (8,), (9,), 0, [], "adaptive", "do not trust its values"),
-        ((0, 6, 3), (4, 3), (9,), None, [], "near-logger", "predicts 3, where .* about 6, so"),
-        ((0, 6, 3), (4, 5), (9,), None, [], "adaptive", None),
         ((9, 9, 8), (8,), (9,), None, [], "adaptive", None),  # the shortfall is within noise
-        ((5, 5, 5, 5), (2, 2, 2, 4), (9,), None, [], "adaptive", None),  # LSTD does not agree
-        ((5, 5, 5, 5), (2, 2, 2, 2), (9,), None, [], "near-logger", None),
-        ((0, 6, 3, 3), (4, 3, 3, 4), (9,), None, [], "adaptive", "do not trust its values"),
-        ((5, 5, 5, 5), (7, 7, 7, 7), (9,), None, ["it broke"], "near-logger", "it broke, so"),
     ],
 )
 def test_the_rule(monkeypatch, first, near, clone, caution, faults, name, note):
     trials = {"adaptive": trial(*first), "near-logger": trial(*near, unit=1)}
     trials["clone"] = trial(*clone, unit=2)
     shortlist = Shortlist(drift(), DEFAULTS.but(caution=caution))
-    assert shortlist.names == tuple(trials)
+    shortlist.names = tuple(trials)
     monkeypatch.setattr(selection, "_tried", lambda *_: trials)
-    faults = [doubt("fit-status", finding=x) for x in faults]
-    monkeypatch.setattr(shortlist, "fit", lambda _: Fitted(None, {}, faults))
+    broke = [doubt("fit-status", finding="it broke")]
+    monkeypatch.setattr(shortlist, "fit", lambda x: Fitted(None, {}, broke * (x in faults)))
     choice = selection.choose(shortlist)
     assert choice.name == name
     assert [bool(re.search(note or "", x.message)) for x in choice.diagnostics] == [True] * bool(

@@ -16,7 +16,11 @@ import fqi_jax as fj
 from fqi_jax.logs.log import read
 from fqi_jax.logs.tables import json_rows
 
-pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("command")]
+pytestmark = [
+    pytest.mark.quick,
+    pytest.mark.usefixtures("command"),
+    pytest.mark.filterwarnings("ignore:.*still running when the log ends"),
+]
 
 PLAIN = {"action": "a", "reward": "r"}
 STEPS = PLAIN | {"episode": "e", "step": "t", "state": "s"}

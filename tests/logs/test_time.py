@@ -1,0 +1,235 @@
+"""Logs that are extracts from something that still runs, and logs of vector environments."""
+
+import json
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pandas as pd
+import pytest
+
+import fqi_jax as fj
+from fqi_jax.logs.nuisance import splits
+
+pytestmark = pytest.mark.filterwarnings("ignore::fqi_jax.FitWarning")
+ONE_STEP = {"action": "a", "reward": "r"}
+PANEL = ONE_STEP | {"episode": "id", "step": "t"}
+GYM = PANEL | {"state": "s", "next_state": "then", "terminal": "done", "truncated": "cut"}
+
+
+def codes(found):
+    return {x.code for x in found.diagnostics}
+
+
+def days(chance_of_new, worth, seed=0, count=30, each=200):
+    """Both arguments are functions of the day. `worth` also gets whether the action is new."""
+    rng, day = np.random.default_rng(seed), np.repeat(np.arange(count), each)
+    new = rng.random(len(day)) < chance_of_new(day)
+    dates = (pd.Timestamp("2026-02-01") + pd.to_timedelta(day, "D")).strftime("%d/%m/%Y")
+    reward = 1 * (rng.random(len(day)) < worth(day, new))
+    return pd.DataFrame(
+        {"date": dates, "a": np.where(new, "new", "old"), "r": reward, "rule": "new"}
+    )
+
+
+def judged(table, **options):
+    return fj.evaluate_log("rule", fj.read_log(table, rule="rule", **ONE_STEP | options))
+
+
+def test_the_calendar_is_the_step_or_the_only_full_column_of_dates():
+    def calendar(table, **roles):
+        return fj.read_log(table, **ONE_STEP | roles).summary().get("time")
+
+    table = days(lambda _: 0.5, lambda *_: 0.5, each=4).assign(
+        id=np.arange(120) % 4, t=np.arange(120) // 4
+    )
+    assert calendar(table) == calendar(table.assign(paid=table.date.where(table.r > 0))) == "date"
+    assert calendar(table.assign(born=table.date)) is None
+    assert calendar(table.assign(born=table.date), time="born") == "born"
+    plain = table.drop(columns="date")
+    assert (calendar(plain, **PANEL), calendar(plain[plain.t >= plain.id], **PANEL)) == (None, "t")
+    with pytest.raises(ValueError, match="`wait` needs `time`"):
+        calendar(plain, wait=3)
+
+
+def test_a_ramp_during_a_rise_does_not_reverse_the_verdict(tmp_path):
+    table = days(lambda day: 0.1 + day / 50, lambda day, new: 0.2 + day / 50 - 0.06 * new)
+    found = judged(table)
+    assert found.conclusion is fj.Verdict.WORSE and found.low < 0.43 < found.high
+    assert judged(table.drop(columns="date")).conclusion is fj.Verdict.BETTER
+    fj.save(tmp_path / "p", fj.fit_log(fj.read_log(table, **ONE_STEP)))
+    assert fj.load(tmp_path / "p").act(table[:1]) == "old"
+    assert fj.evaluate_log(fj.load(tmp_path / "p"), table).training_log
+
+
+def test_a_switch_for_everyone_at_once_is_not_told_from_a_trend():
+    found = judged(days(lambda day: day >= 15, lambda day, _: 0.2 + day / 50))
+    assert found.conclusion is fj.Verdict.CANNOT_TELL and "more" in found.remedy
+
+
+def test_drift_withholds_the_verdict_and_a_half_life_follows_it(command):
+    table = days(lambda _: 0.5, lambda day, new: np.where(new, np.where(day < 23, 0.6, 0.2), 0.4))
+    found = judged(table)
+    assert found.obstacle == "drift"
+    assert [found.periods[at]["improvement"] for at in (0, -1)] == pytest.approx(
+        [0.1, -0.1], abs=0.05
+    )
+    log = fj.read_log(table, **ONE_STEP)
+    assert [fj.fit_log(log, half_life=x).act(table[:1])[0] for x in (None, 2)] == ["new", "old"]
+    table.to_csv("log.csv", index=False)
+    command("report", "log.csv", "--rule=rule", "--action=a", "--reward=r", "--out=r.html")
+    assert "The gain by date" in Path("r.html").read_text()
+    assert not judged(days(lambda _: 0.5, lambda _, new: 0.4 + 0.1 * new)).obstacle
+
+
+def test_outcomes_that_come_late_need_a_wait():
+    table = days(lambda _: 0.5, lambda day, new: np.where(new, 0.3, 0.5 * (day < 14)))
+    assert judged(table).obstacle == "late-outcomes"
+    found = judged(table, wait=16)
+    assert found.episodes == 14 * 200 and found.conclusion is fj.Verdict.WORSE
+
+
+def customers(seed=0, count=3000, months=6, leaving=0.2):
+    """They join in any month, and pay 1 until they leave."""
+    rng = np.random.default_rng(seed)
+    joined, stay = rng.integers(months, size=count), rng.geometric(leaving, count)
+    rows = [(i, joined[i] + k, k + 1 == stay[i]) for i in range(count) for k in range(stay[i])]
+    table = pd.DataFrame(rows, columns=["id", "t", "done"]).query(f"t < {months}")
+    return table.assign(a=rng.integers(2, size=len(table)), r=1.0)
+
+
+@pytest.mark.parametrize("terminal", [None, "done"])
+def test_an_extract_s_end_is_no_ending(terminal):
+    log = fj.read_log(customers(), **PANEL, terminal=terminal)
+    found = fj.evaluate_log(lambda _: 1, log, discount=0.95)
+    assert found.logged_low < 1 / (1 - 0.95 * 0.8) < found.logged_high < found.logged_low + 0.5
+    assert found.per_step is None
+
+
+def test_a_dated_trial_that_pays_only_at_its_end_is_not_cut_off():
+    table = pd.DataFrame({"id": np.arange(80) // 2, "t": ["2026-01-05", "2026-02-05"] * 40})
+    log = fj.read_log(table.assign(a=table.id % 2, r=table.index % 2 * table.id), **PANEL)
+    assert log.terminal.sum() == 40
+
+
+def stores(seed, effect=0.0, count=40, weeks=60):
+    rng = np.random.default_rng(seed)
+    store, week = np.indices((count, weeks)).reshape(2, -1)
+    coin, shock = rng.integers(2, size=weeks)[week], rng.normal(0, 1, weeks)[week]
+    reward = 10 + effect * coin + shock + rng.normal(0, 1, len(week))
+    return pd.DataFrame({"id": store, "t": week, "a": coin, "r": reward}).query("t >= id % 3")
+
+
+def test_shocks_that_all_stores_share_make_the_weeks_the_evidence():
+    def verdicts(effect):
+        logs = (fj.read_log(stores(seed, effect), **PANEL) for seed in range(30))
+        return [fj.evaluate_log(lambda _: 1, log) for log in logs]
+
+    assert sum(x.conclusion is fj.Verdict.BETTER for x in verdicts(0)) <= 2
+    found = verdicts(1)
+    assert sum(x.conclusion is fj.Verdict.BETTER for x in found) >= 24
+    assert sum(x.per_step["low"] < 11 < x.per_step["high"] for x in found) >= 26
+    named = fj.read_log(stores(0, 1).assign(week=lambda x: x.t), **PANEL, cluster="week")
+    assert fj.evaluate_log(lambda _: 1, named).low == pytest.approx(found[0].low)
+
+
+@pytest.mark.parametrize("table", [stores(0), customers(months=40, leaving=0.6)])
+def test_no_fold_learns_from_its_future(table):
+    log = fj.read_log(table, **PANEL)
+    assert len(pairs := splits(log, 3, 0)) == 3
+    for train, held in pairs:
+        assert log.time[train].max() < log.time[held].min()
+    assert np.isfinite(fj.cross_fit(log, 3, discount=0.9).logged_value)
+
+
+def test_a_drop_out_s_first_step_is_evidence():
+    rows = []
+    for i in range(400):
+        arm, worse = "xy"[i % 2], i // 2 % 10 < (7, 4)[i % 2]
+        score = None if worse and i // 20 % 4 else 1 + 8 * (not worse)
+        rows += (i, "start", arm, None), (i, "worse" if worse else "well", "wait", score)
+    table = pd.DataFrame(rows, columns=["id", "s", "a", "y"])
+    policy = fj.fit_log(fj.read_log(table, episode="id", state="s", action="a", outcome="y"))
+    assert policy.values([["start"]]).iloc[0][["x", "y"]].tolist() == pytest.approx([3.4, 5.8])
+
+
+@pytest.mark.parametrize("recurring", [True, False])
+def test_blank_rewards_that_the_state_explains_leave_the_value_as_it_was(recurring):
+    rng = np.random.default_rng(0)
+    state = rng.integers(2, size=4000) + (not recurring) * rng.normal(0, 0.1, 4000)
+    table = pd.DataFrame({"s": state, "a": rng.choice(["new", "old"], 4000), "rule": "new"})
+    table["r"] = 10 * state + rng.normal(size=4000)
+    found = judged(table.assign(r=table.r.mask(rng.random(4000) < 0.4 * state)), state="s")
+    assert codes(found) == {"blank-rewards"} and found.low < 5 < found.high < found.low + 0.5
+    lopsided = table.assign(r=table.r.mask((table.a == "new") & (table.r < 0)))
+    assert judged(lopsided, state="s").obstacle == "dropout"
+    with pytest.raises(ValueError, match="the value is missing"):  # it may well mean 0
+        judged(table.assign(r=table.r.mask(table.s < 0.5)), state="s")
+
+
+def played(name, mode, steps=400, count=4, **options):
+    """The rows as a loop over a vector environment logs them; and the true transitions."""
+    envs = gymnasium.vector.SyncVectorEnv(
+        [lambda: gymnasium.make(name, **options)] * count, autoreset_mode=mode
+    )
+    envs.action_space.seed(0)
+    obs, rows, true, ended = envs.reset(seed=0)[0], [], [], np.zeros(count, bool)
+    for t in range(steps):
+        then, reward, done, cut, info = envs.step(action := envs.action_space.sample())
+        for i in range(count):
+            rows.append(
+                (i, t, obs[i].tolist(), action[i], reward[i], then[i].tolist(), done[i], cut[i])
+            )
+            final = info["final_obs"][i] if mode == "SameStep" and cut[i] else then[i]
+            if not (mode == "NextStep" and ended[i]):
+                true.append((*np.ravel(obs[i]), *np.ravel(obs[i] if done[i] else final)))
+        obs, ended = then, done | cut
+        if mode == "Disabled" and ended.any():
+            obs = envs.reset(options={"reset_mask": ended})[0]
+    return pd.DataFrame(rows, columns=["id", "t", "s", "a", "r", "then", "done", "cut"]), true
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+@pytest.mark.parametrize(("name", "limit"), [("CartPole-v1", 20), ("FrozenLake-v1", 10)])
+def test_only_true_transitions_come_from_a_vector_environment(name, limit, mode):
+    table, true = played(name, mode, max_episode_steps=limit)
+    log = fj.read_log(table, **GYM)
+    found = np.column_stack([x[at] for at in (log.now, log.then) for x in log.states])
+    assert set(map(tuple, found.astype(np.float32))) <= set(map(tuple, np.float32(true)))
+    assert len(found) == len(true) if mode != "SameStep" else len(found) > 0.95 * len(true)
+    assert not [x for x in log.diagnostics if x.outcome in ("withheld", "refused")]
+    unnamed = fj.read_log(table.drop(columns=["id", "t"]), **GYM | {"episode": None, "step": None})
+    assert "turns" in codes(unnamed) and unnamed.episodes == log.episodes
+
+
+def test_reset_rows_are_found_with_no_next_state():
+    table, true = played("CartPole-v1", "NextStep")
+    log = fj.read_log(table, **GYM | {"next_state": None})
+    assert log.cost.max() == -1 and len(log.cost) >= len(true) - 4
+
+
+@pytest.mark.parametrize("next_state", ["then", None])
+def test_a_mask_is_named_as_continues(next_state):
+    table = played("FrozenLake-v1", "Disabled")[0]
+    table = table.assign(
+        id=table.id * 1000 + table.groupby("id").done.cumsum() - table.done, mask=0.9 * ~table.done
+    )
+    roles = GYM | {"next_state": next_state, "terminal": None, "truncated": None}
+    plain = fj.read_log(table, **roles | {"terminal": "done"})
+    assert (fj.read_log(table, **roles, continues="mask").terminal == plain.terminal).all()
+    with pytest.raises(ValueError, match="name it as `continues`"):
+        fj.read_log(table.assign(mask=~table.done), **roles | {"terminal": "mask"})
+
+
+def test_a_refit_keeps_the_levels_and_evaluate_says_how_much_advice_differs(command):
+    rng, flags = np.random.default_rng(0), ["--state=s", "--action=a", "--reward=r"]
+    for name, best, rows in ("may", 2, 1000), ("june", 8, 1000), ("few", 5, 10):
+        price, state = rng.uniform(0, 10 + best / 8, rows).round(2), rng.integers(2, size=rows)
+        reward = -np.abs(price - np.where(state, best, 5))
+        pd.DataFrame({"s": state, "a": price, "r": reward}).to_csv(f"{name}.csv", index=False)
+    command("fit", "may.csv", *flags, "--amounts", "--out=may")
+    command("fit", "june.csv", *flags, "--levels-of=may", "--out=june")
+    assert fj.load("june").actions == fj.load("may").actions
+    told = json.loads(command("evaluate", "june", "few.csv", "--against=may", "--json")[1])
+    assert told["conclusion"] == "cannot_tell" and told["against"]["differs"] == state.mean()
+    assert "more episodes, with the policy served at `explore=0.2`" in told["remedy"]
