@@ -17,6 +17,7 @@ import pandas as pd
 import scipy.stats
 
 import fqi_jax as fj
+from experiments import panels
 from experiments._common import publish, workspace
 from experiments.problems import DEVELOPMENT, Advice, Simulator
 from experiments.problems.scoring import gains
@@ -163,10 +164,18 @@ def main() -> None:
     parser.add_argument("--problem", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
     parser.add_argument("--seed", nargs="+", type=int, default=range(SEEDS))
     parser.add_argument("--show", action="store_true", help="run nothing: report what is there")
+    parser.add_argument(
+        "--panels", action="store_true", help="run only the panels, which are quick"
+    )
     args, journal = (
         parser.parse_args(),
         fj.Journal(workspace("intervals"), {"rows": ROWS, "folds": FOLDS}),
     )
+    if not args.show:
+        publish("panels", rows := [row for name in panels.PANELS for row in panels.intervals(name)])
+        print(summary(pd.DataFrame(rows)), flush=True)
+    if args.panels:
+        return
     runs = [Run(name, seed) for name in args.problem for seed in args.seed]
     for run in () if args.show else runs:
         if journal.fill(run._asdict(), functools.partial(perform, run)):

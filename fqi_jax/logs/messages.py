@@ -97,8 +97,8 @@ MESSAGES: dict[str, tuple[Outcome, str, str]] = {
         "cut off there", "if they did end, name `terminal` or `horizon`"),
     "shares": (CORRECTED, "the mix of actions changes with {column!r}, so the figures adjust for "
         "{count} stretches of it", ""),
-    "periods": (CORRECTED, "rows of one {column!r} tend to share their action, so its {count:,} "
-        "periods are taken as clusters", ""),
+    "periods": (CORRECTED, "rows of one {column!r} tend to share their action, so the periods "
+        "are taken as clusters", ""),
     "drift": (WITHHELD, "the gain over the whole log does not hold since {time}, where it is "
         "{gain:.3g}", "fit and judge on recent rows, or favour them with `half_life`"),
     "late-outcomes": (WITHHELD, "up to {time} the policy is clearly worse, by {gain:.3g}. Later "
@@ -196,9 +196,10 @@ MESSAGES: dict[str, tuple[Outcome, str, str]] = {
     "strange": (WITHHELD, "{share:.0%} of the log's states are unlike any that the policy was "
         "fitted to", "check that the columns have the units and labels that the policy was fitted "
         "to"),
-    "determined": (WITHHELD, "the state fixes the action, so no other was ever tried there",
-        "leave out of `state` whatever is only known once the action is chosen. If the actions "
-        "follow a fixed rule, vary them at random for a while"),
+    "determined": (WITHHELD, "[the column {time!r}|the state] fixes the action, so no other was "
+        "ever tried there", "[try the actions side by side, at the same {time!r}|leave out of "
+        "`state` whatever is only known once the action is chosen. If the actions follow a fixed "
+        "rule, vary them at random for a while]"),
     "endless": (WITHHELD, "at discount 1 the policy's episodes do not seem to end",
         "give a `discount` below 1 or a `horizon`, or mark the endings with `terminal`"),
     "actions": (WITHHELD, "the log lacks the policy's action in {share:.0%} of the policy's "

@@ -64,7 +64,7 @@ def test_a_ramp_during_a_rise_does_not_reverse_the_verdict(tmp_path):
 
 def test_a_switch_for_everyone_at_once_is_not_told_from_a_trend():
     found = judged(days(lambda day: day >= 15, lambda day, _: 0.2 + day / 50))
-    assert found.conclusion is fj.Verdict.CANNOT_TELL and "more" in found.remedy
+    assert found.obstacle == "determined" and "'date' fixes the action" in found.reason
 
 
 def test_drift_withholds_the_verdict_and_a_half_life_follows_it(command):
@@ -136,7 +136,8 @@ def test_shocks_that_all_stores_share_make_the_weeks_the_evidence():
 @pytest.mark.parametrize("table", [stores(0), customers(months=40, leaving=0.6)])
 def test_no_fold_learns_from_its_future(table):
     log = fj.read_log(table, **PANEL)
-    assert len(pairs := splits(log, 3, 0)) == 3
+    pairs = splits(log, 3, 0)
+    assert len(pairs) == 3
     for train, held in pairs:
         assert log.time[train].max() < log.time[held].min()
     assert np.isfinite(fj.cross_fit(log, 3, discount=0.9).logged_value)

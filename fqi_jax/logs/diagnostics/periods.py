@@ -37,7 +37,7 @@ def allowing_for_time(log: Log) -> Log:
         chance = fdtrc(few * actions, many * actions, slow / few / (fast / many))
     if jumps and log.period is None:
         single = log.episodes == len(period) and log.cluster is None
-        found = doubt("periods", column=column, count=count)
+        found = doubt("periods", column=column)
         log = log.but(
             **{"cluster" if single else "period": period}, diagnostics=(*log.diagnostics, found)
         )

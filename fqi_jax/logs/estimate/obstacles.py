@@ -9,6 +9,7 @@ from fqi_jax.logs.doubts import Diagnostic, doubt
 from fqi_jax.logs.estimate import thresholds as t
 from fqi_jax.logs.estimate.value import PolicyValue
 from fqi_jax.logs.log import Log
+from fqi_jax.logs.log.schema import PERIOD
 from fqi_jax.logs.log.thresholds import MIN_EPISODES
 from fqi_jax.logs.messages import Outcome
 
@@ -17,7 +18,11 @@ def of_log(log: Log, found: PolicyValue, noticed: Iterable[Diagnostic]) -> Diagn
     if withheld := [x for x in noticed if x.outcome == Outcome.WITHHELD]:
         return withheld[0]
     departs = 1 - found.agreement > t.MAX_UNSUPPORTED
-    return doubt("determined") if departs and state_fixes_action(log) else None
+    if not (departs and state_fixes_action(log)):
+        return None
+    return doubt(
+        "determined", time=log.calendar and PERIOD in log.roles.state and log.calendar.column
+    )
 
 
 def of_size(units: float, clustered: bool) -> Diagnostic | None:

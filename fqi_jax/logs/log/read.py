@@ -51,6 +51,7 @@ def read_decisions(table: Table, schema: Schema, kinds: Mapping[str, bool]) -> L
     in_sequence = roles.episode is not None or roles.step is not None
     filler, decided = ~in_table(np.ones(len(order))), acted[order]
     may_lack_action = (in_table(last) & in_sequence) | filler
+    may_lack_action[resets] = True
     table.require(roles.action_columns[0], ~acted & ~may_lack_action, "is not an action")
     if (goes_on := decided & ~terminal).any() and not (roles.next_state or in_sequence):
         where = f"{table.name}: {table.position(order[goes_on][0])}"

@@ -23,8 +23,7 @@ SETTLED = 0.03
 # Prices are sought within so many doublings of a typical one, until the spend is this close. For a
 # rule there are fewer halvings, since each grows a tree.
 OCTAVES, HALVINGS, RULE_HALVINGS, CLOSE = 12, 22, 9, 0.002
-# Standard errors of its estimated spend by which a policy stays under: nine logs in ten then keep
-# to the budget.
+# Standard errors of its estimated spend by which a policy stays under: the normal's 90% point.
 ROOM = 1.28
 # So much of the log's mean spend in a row, over the budget, is rounding.
 ROUNDING = 1e-4

@@ -86,7 +86,7 @@ def test_a_table_wins_where_the_features_fail_and_the_command_says_so(command):
     code, out, _ = command(*words.split(), "--discount", "0.8", "--json")
     tried = {x["model"]: x for x in json.loads(out)["candidates"]}
     assert (code, [name for name, x in tried.items() if x["chosen"]]) == (0, ["tabular"])
-    assert list(tried) == ["adaptive", "multi-step", "tabular", "clone"]
+    assert list(tried) == ["adaptive", "multi-step", "near-logger", "tabular", "clone"]
     assert tried["tabular"]["estimate"] == pytest.approx(exact.min(1).mean(), abs=0.15)
     assert tried["adaptive"]["estimate"] > tried["tabular"]["estimate"] + 0.2
     x, y = np.divmod(np.arange(256), 16)
