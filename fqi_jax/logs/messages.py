@@ -95,6 +95,8 @@ MESSAGES: dict[str, tuple[Outcome, str, str]] = {
     # Time
     "cut-off": (CORRECTED, "{count:,} episodes are still running when the log ends, so they are "
         "cut off there", "if they did end, name `terminal` or `horizon`"),
+    "unnamed-time": (WITHHELD, "the actions go with the dates in {column!r}, but it is not clear "
+        "that this is the calendar", "name the column of when each decision was made as `time`"),
     "shares": (CORRECTED, "the mix of actions changes with {column!r}, so the figures adjust for "
         "{count} stretches of it", ""),
     "periods": (CORRECTED, "rows of one {column!r} tend to share their action, so the periods "
@@ -142,9 +144,9 @@ MESSAGES: dict[str, tuple[Outcome, str, str]] = {
         "logged. It counts as the worst that the log allows", "mark real endings with `terminal`"),
     "unordered-amounts": (WARNING, "each amount is fitted apart from its neighbours, as any action "
         "is, because [{column!r} is one of many ids|of the model and options that were named]", ""),
-    "adjust-overlap": (WARNING, "`adjust` ({columns}) all but fixes the action in many rows, so "
-        "the log cannot tell its effect from theirs there, and the fit may still be confounded",
-        ""),
+    "adjust-overlap": (WARNING, "what is adjusted for ({columns}) all but fixes the action in many "
+        "rows, so the fit cannot tell the two effects apart there, and `evaluate` will not judge "
+        "it there", ""),
     "forgotten-action": (WARNING, "the previous action explains {share:.0%} of the fit's errors, "
         "so the state leaves out something that matters", "add `history=1`"),
     "fit-status": (WARNING, "{finding}", "[{advice}]"),

@@ -44,8 +44,8 @@ def test_the_calendar_is_the_step_or_the_only_full_column_of_dates():
         id=np.arange(120) % 4, t=np.arange(120) // 4
     )
     assert calendar(table) == calendar(table.assign(paid=table.date.where(table.r > 0))) == "date"
-    assert calendar(table.assign(born=table.date)) is None
-    assert calendar(table.assign(born=table.date), time="born") == "born"
+    assert calendar(table.assign(opened=table.date)) is None
+    assert calendar(table.assign(opened=table.date), time="opened") == "opened"
     plain = table.drop(columns="date")
     assert (calendar(plain, **PANEL), calendar(plain[plain.t >= plain.id], **PANEL)) == (None, "t")
     with pytest.raises(ValueError, match="`wait` needs `time`"):
@@ -110,6 +110,35 @@ def test_a_dated_trial_that_pays_only_at_its_end_is_not_cut_off():
     table = pd.DataFrame({"id": np.arange(80) // 2, "t": ["2026-01-05", "2026-02-05"] * 40})
     log = fj.read_log(table.assign(a=table.id % 2, r=table.index % 2 * table.id), **PANEL)
     assert log.terminal.sum() == 40
+
+
+def test_visits_that_one_action_spaces_out_give_it_no_gain():
+    rng, rows = np.random.default_rng(0), []
+    for i in range(4000):
+        actions = rng.integers(2, size=rng.geometric(0.25))
+        dates = rng.integers(120) + np.cumsum(np.append(0, np.where(actions, 28, 7)))
+        rows += [(i, t, a) for t, a in zip(dates, actions, strict=False) if t < 120]
+    table = pd.DataFrame([*rows, (-1, 900, 0)], columns=["id", "t", "a"]).assign(r=1.0)  # a slip
+    found = fj.evaluate_log(lambda _: 1, fj.read_log(table, **PANEL), discount=0.9)
+    assert found.improvement_low < 0 < found.improvement_high
+    assert found.logged_low < 1 / (1 - 0.9 * 0.75) < found.logged_high
+
+
+def test_a_cohort_whose_state_shows_its_stage_is_not_cut_off():
+    table = pd.DataFrame({"id": np.arange(90) // 3, "stage": np.arange(90) % 3, "r": 1.0})
+    table = table.assign(a=table.id % 2)
+    table["t"] = np.array(["2026-01-05", "2026-02-05", "2026-03-05"])[table.stage]
+    for options in {"state": "stage"}, {"horizon": 3}:
+        assert fj.read_log(table, **PANEL | options).terminal.sum() == 30
+    assert codes(fj.read_log(table, **PANEL)) >= {"cut-off"}
+
+
+def test_dates_that_the_actions_go_with_are_never_ignored():
+    table = days(lambda day: 0.1 + day / 50, lambda day, new: 0.2 + day / 50 - 0.06 * new)
+    other = table.date.sample(frac=1, random_state=0).to_numpy()
+    for unclear in table.assign(joined=other), table.assign(date=table.date.mask(table.index == 9)):
+        assert judged(unclear).obstacle == "unnamed-time"
+    assert judged(table.assign(date_of_birth=other)).conclusion is fj.Verdict.WORSE
 
 
 def stores(seed, effect=0.0, count=40, weeks=60):

@@ -5,7 +5,7 @@ from fqi_jax.logs.diagnostics.dropout import uneven_dropout, with_blanks_filled
 from fqi_jax.logs.diagnostics.duplicates import copies
 from fqi_jax.logs.diagnostics.leaks import leaks
 from fqi_jax.logs.diagnostics.outliers import outliers
-from fqi_jax.logs.diagnostics.periods import allowing_for_time
+from fqi_jax.logs.diagnostics.periods import allowing_for_time, unnamed_calendar
 from fqi_jax.logs.diagnostics.propensities import wrong_propensities
 from fqi_jax.logs.log import Log, prepare
 from fqi_jax.logs.tables import Table
@@ -15,7 +15,7 @@ def diagnosed(log: Log, table: Table) -> Log:
     """The `log`, with all that was noticed in its `table`, and with what can be corrected."""
     whole = log.with_unfinished or log
     found = [*leaks(log), *outliers(log, table), *wrong_propensities(log)]
-    found += *copies(log, table), *uneven_dropout(whole)
+    found += *copies(log, table), *uneven_dropout(whole), *unnamed_calendar(log, table)
     whole = whole.but(diagnostics=(*table.diagnostics, *log.diagnostics, *found))
     whole = allowing_for_time(with_blanks_filled(whole))
     if guess := missing_cluster(whole, table):

@@ -1,14 +1,17 @@
 """Whether the logger's choice goes with the time, so that a period's luck passes for a gain."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
 from fqi_jax.logs.diagnostics import thresholds as t
-from fqi_jax.logs.doubts import doubt
+from fqi_jax.logs.doubts import Diagnostic, doubt
 from fqi_jax.logs.log import Log, sample_rows
-from fqi_jax.logs.log.calendar import periods_of
+from fqi_jax.logs.log.calendar import date_columns, periods_of
 from fqi_jax.logs.log.schema import PERIOD
 from fqi_jax.logs.nuisance import BehaviourPolicy
+from fqi_jax.logs.tables import Table
 
 
 def allowing_for_time(log: Log) -> Log:
@@ -51,6 +54,17 @@ def allowing_for_time(log: Log) -> Log:
             diagnostics=(*log.diagnostics, doubt("shares", column=column, count=stretch.max() + 1)),
         )  # fmt: skip
     return log
+
+
+def unnamed_calendar(log: Log, table: Table) -> Iterator[Diagnostic]:
+    """With no one full column of dates, any that the action goes with may be the calendar."""
+    acted = np.bincount(log.source_row, minlength=len(table)) > 0
+    for calendar, time in (
+        date_columns(table, log.schema.conventions.date_format, acted) if log.time is None else ()
+    ):
+        time = np.nan_to_num(time, nan=np.nanmedian(time))[log.source_row]
+        if allowing_for_time(log.but(time=time, calendar=calendar, diagnostics=())).diagnostics:
+            yield doubt("unnamed-time", column=calendar.column)
 
 
 def _surprise(log: Log) -> np.ndarray:

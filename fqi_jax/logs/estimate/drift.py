@@ -39,6 +39,7 @@ def gain_by_period(policy: Solution, logger: Solution) -> list[Period]:
         gain = Statistic(
             logged.value - value.value + lead, influence * (units / max(units - 1, 0.5)) ** 0.5
         )
+        gain = gain._replace(hidden=max(0, (logged - value).variance - gain.variance))  # no surer
         time = log.time[rows]
         found.append(Period(time.min(), time.max(), log.row_weight[rows].sum(), units, gain))
     return found

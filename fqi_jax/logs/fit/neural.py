@@ -56,6 +56,8 @@ class Network(Candidate):
         return Duelling(t.HIDDEN, unscaled)
 
     def fit(self) -> Fitted:
+        if as_loss(self.config.loss).width > 1:  # the penalty would swamp it
+            raise ValueError("`model='neural'` needs a loss of one output, such as log or squared")
         log, config, updates = self.log, self.config, self.config.iterations or t.UPDATES
         spread = float(np.sqrt(np.cov(log.cost, aweights=log.row_weight, ddof=0))) or float(
             np.abs(log.cost).max()

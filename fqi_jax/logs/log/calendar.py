@@ -1,6 +1,8 @@
 """When each decision was made, for a log that is an extract from something that still runs."""
 
 import contextlib
+import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +10,12 @@ import numpy as np
 from fqi_jax._checks import Checks
 from fqi_jax.logs import SECONDS
 from fqi_jax.logs.log import thresholds as t
+from fqi_jax.logs.log.cells import levels_of, row_numbers
 from fqi_jax.logs.log.schema import Schema
 from fqi_jax.logs.tables import Table, columns
 from fqi_jax.logs.tables.spelling import LIKE_A_DATE, readings_as_times
+
+_BIRTH = re.compile(r"(?i)birth|born|(?<![a-z])dob(?![a-z])")
 
 
 class Calendar(NamedTuple):
@@ -66,27 +71,47 @@ def calendar_of(
     """With each row's time [N]. Unless it is named, it is the step, if that is one for all
     episodes; or else the only column of dates."""
     roles, form = schema.roles, schema.conventions.date_format
-
-    def read(column: str, form: str | None) -> tuple[Calendar, np.ndarray]:
-        # A format that is given may be for another column than this one of numbers.
-        with contextlib.suppress(ValueError):
-            return _as_calendar(column, *readings(table, column, form, acted))
-        return _as_calendar(column, *readings(table, column, None, acted))
-
     if roles.time is not None:
-        return read(roles.time, form)
-    found = []
+        return _times(table, roles.time, form, acted)
     if roles.step is not None:
-        calendar, time = read(roles.step, form)
+        calendar, time = _times(table, roles.step, form, acted)
         if calendar.of_dates or _staggered(time[acted], ids[acted]):
-            found.append((calendar, time))
+            return (calendar, time) if np.ptp(time[acted]) else None
+    # A date that never moves within an episode is its subject's, such as that of joining.
+    subjects = len(np.unique(ids[acted])) if roles.episode else 0
+    found = [
+        (calendar, time)
+        for calendar, time in date_columns(table, form, acted)
+        if np.isfinite(time[acted]).all()
+        and not acted.sum()
+        > subjects
+        == row_numbers([ids[acted], levels_of(time[acted])]).max() + 1
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def date_columns(
+    table: Table, form: str | None, acted: np.ndarray
+) -> Iterator[tuple[Calendar, np.ndarray]]:
+    """Those that may tell when nearly every decision was made."""
     part, row = table.part_of(int(acted.argmax()))
-    for name in [] if found else table.names:
-        with contextlib.suppress(ValueError):  # it was not kept, or is not filled with dates
-            first = columns.labels(part.column(name)[row : row + 1])
-            if all(map(LIKE_A_DATE.match, first.names)):
-                found.append(read(name, form))
-    return found[0] if len(found) == 1 and np.ptp(found[0][1][acted]) else None
+    for name in (x for x in table.names if not _BIRTH.search(x)):
+        with contextlib.suppress(ValueError):  # it was not kept
+            if any(
+                map(LIKE_A_DATE.match, columns.labels(part.column(name)[row : row + t.CROWD]).names)
+            ):
+                filled = acted & table.labels(name).mask(bool)
+                calendar, time = _times(table, name, form, filled)
+                if filled.sum() >= t.MOSTLY_DATED * acted.sum() and np.ptp(time[filled]):
+                    yield calendar, time
+
+
+def _times(
+    table: Table, column: str, form: str | None, acted: np.ndarray
+) -> tuple[Calendar, np.ndarray]:
+    with contextlib.suppress(ValueError):  # a format that is given may be for another column
+        return _as_calendar(column, *readings(table, column, form, acted))
+    return _as_calendar(column, *readings(table, column, None, acted))
 
 
 def _as_calendar(
@@ -103,20 +128,10 @@ def _staggered(step: np.ndarray, ids: np.ndarray) -> bool:
     return bool((first[np.isfinite(first)] > step.min()).mean() >= t.STAGGERED)
 
 
-def still_running(time: np.ndarray, start: np.ndarray, paid: np.ndarray) -> np.ndarray:
-    """Of rows in time order, those of episodes whose next row would come after the log's end.
-
-    Episodes that earn only in their last rows, or that have a fixed length, show their own ends.
-    """
-    last, episode = np.append(start[1:], True), np.cumsum(start) - 1
-    gaps, lengths = np.diff(time)[~start[1:]], np.bincount(episode)
-    gaps, small = gaps[gaps > 0], len(lengths) < t.CROWD and len(time) < t.PRIVATE_ROWS
-    if small or not len(gaps) or not paid[~last].any():
-        return np.zeros_like(start)
-    running = np.fmax.reduce(time) - time[last] < np.quantile(gaps, t.LONGEST_GAP)
-    if (~running).sum() >= t.CROWD and not np.ptp(finished := lengths[~running]):
-        running &= lengths != finished[0]
-    return running[episode]
+def end_of(time: np.ndarray) -> float:
+    """The log's last time, which one or two mistyped dates do not move."""
+    stray = t.STRAY_DATES if len(time) >= t.PRIVATE_ROWS else 0
+    return float(np.partition(time, -1 - stray)[-1 - stray])
 
 
 def periods_of(time: np.ndarray, most: int, weight: np.ndarray | None = None) -> np.ndarray:

@@ -15,7 +15,7 @@ from fqi_jax.logs import WEIGHT_KINDS
 from fqi_jax.logs.doubts import Diagnostic, refuse, with_accepted
 from fqi_jax.logs.log import amounts, cells
 from fqi_jax.logs.log.actions import Stages, allowed_masks, too_many_actions, typed
-from fqi_jax.logs.log.calendar import Calendar, needs_calendar
+from fqi_jax.logs.log.calendar import Calendar, end_of, needs_calendar
 from fqi_jax.logs.log.observations import observations, own_numbers
 from fqi_jax.logs.log.recurrence import Recurrence, recurrence
 from fqi_jax.logs.log.schema import Roles, Schema
@@ -237,7 +237,7 @@ class Log:
             return self
         needs_calendar("half_life", half_life, self.calendar)
         assert self.time is not None
-        age = (self.time.max() - self.time) / max(half_life, 1e-300)
+        age = np.abs(end_of(self.time) - self.time) / max(half_life, 1e-300)
         share = 0.5 ** age.clip(max=HALVINGS)
         mass = self.row_weight * share
         weight = mass * mass.sum() / (mass @ share)  # so that they add up to the effective rows

@@ -6,7 +6,6 @@ import numpy as np
 from fqi_jax.logs.doubts import doubt
 from fqi_jax.logs.log import amounts as amount_levels, cells
 from fqi_jax.logs.log.actions import by_column
-from fqi_jax.logs.log.calendar import periods_of
 from fqi_jax.logs.log.log import Log
 from fqi_jax.logs.log.schema import Schema
 from fqi_jax.logs.log.thresholds import (
@@ -14,7 +13,6 @@ from fqi_jax.logs.log.thresholds import (
     LONG_EPISODE,
     MANY_UNFINISHED,
     MIN_EPISODES,
-    THINNED_PERIODS,
     TIMED_ROWS,
 )
 from fqi_jax.logs.log.timeline import steps_taken
@@ -49,8 +47,7 @@ def _finished(log: Log) -> Log:
     if not (unfinished | lost).any():
         return log
     found, endings = log.diagnostics, np.zeros_like(lost)
-    many = unfinished.sum() > MANY_UNFINISHED * len(unfinished) * (log.time is None)
-    if many and log.terminal.any():
+    if log.terminal.any() and unfinished.sum() > MANY_UNFINISHED * len(unfinished):
         endings = _endings_beside(log, unfinished) & ~lost
         counts = {"count": unfinished.sum(), "rows": len(lost), "endings": endings.sum()}
         found += (doubt("no-next-state", **counts),)
@@ -65,9 +62,9 @@ def _finished(log: Log) -> Log:
 
 
 def _endings_beside(log: Log, unfinished: np.ndarray) -> np.ndarray:
-    """As large a share of the terminal rows at each time, or else step, as is lost of the others.
+    """As large a share of the terminal rows at each step as is lost of the others.
     Leaving out only those that went on would overstate the chance of ending."""
-    step = steps_taken(log.opens) if log.time is None else periods_of(log.time, THINNED_PERIODS)
+    step = steps_taken(log.opens)
     share = np.bincount(step, unfinished) / np.bincount(step, ~log.terminal).clip(1)
     evenly = np.cumsum(log.terminal) * (5**0.5 - 1) / 2 % 1  # by the golden ratio
     return log.terminal & (evenly < share[step])

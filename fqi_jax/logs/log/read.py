@@ -9,7 +9,8 @@ import numpy as np
 
 from fqi_jax.logs.log import amounts, cells
 from fqi_jax.logs.log.actions import allowed_masks, read_actions
-from fqi_jax.logs.log.calendar import calendar_of, needs_calendar
+from fqi_jax.logs.log.calendar import calendar_of
+from fqi_jax.logs.log.extract import settled
 from fqi_jax.logs.log.log import Log
 from fqi_jax.logs.log.outcome import to_outcomes
 from fqi_jax.logs.log.prepare import prepare
@@ -38,7 +39,7 @@ def read_decisions(table: Table, schema: Schema, kinds: Mapping[str, bool]) -> L
     if roles.episode is not None:
         ids, hashes = cells.ids(table, roles.episode)
     calendar, time = calendar_of(table, schema, ids, acted) or (None, None)
-    in_time = every_row = timeline(table, schema, ids, acted, time)
+    in_time = every_row = timeline(table, schema, ids, acted)
     acted[in_time.resets] = False
     earned, unused = np.zeros(len(table)), None
     if roles.outcome is not None:
@@ -92,18 +93,11 @@ def read_decisions(table: Table, schema: Schema, kinds: Mapping[str, bool]) -> L
         time=None if time is None else time[rows], calendar=calendar,
     )  # fmt: skip
     log = log.but(**_other_columns(log, table, needed, shown))
-    return prepare(_old_enough(log), schema.preparation.horizon, schema.preparation.history)
-
-
-def _old_enough(log: Log) -> Log:
-    if (wait := log.schema.conventions.wait) is None:
-        return log
-    needs_calendar("wait", wait, log.calendar)
-    assert log.time is not None
-    if (young := log.time > log.time.max() - wait).all():
-        raise ValueError(f"`wait` is {wait:g}, but the log spans only {np.ptp(log.time):g}")
-    reason = {"too young to have its outcome": int(young.sum())} if young.any() else {}
-    return log.take(~young).but(left_out=log.left_out | reason)
+    return prepare(
+        settled(log, schema.preparation.horizon),
+        schema.preparation.horizon,
+        schema.preparation.history,
+    )
 
 
 def _actions(table: Table, schema: Schema) -> tuple[Schema, Labels, np.ndarray, np.ndarray | None]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fqi_jax.logs.log import autoreset, cells
-from fqi_jax.logs.log.calendar import readings, still_running
+from fqi_jax.logs.log.calendar import readings
 from fqi_jax.logs.log.episodes import episode_numbers, padding
 from fqi_jax.logs.log.schema import Roles, Schema
 from fqi_jax.logs.log.thresholds import FEW_SKIPS
@@ -23,9 +23,7 @@ class Timeline(NamedTuple):
     blind: np.ndarray = np.zeros(0, int)  # those whose next state is not the real one
 
 
-def timeline(
-    table: Table, schema: Schema, ids: np.ndarray, acted: np.ndarray, time: np.ndarray | None
-) -> Timeline:
+def timeline(table: Table, schema: Schema, ids: np.ndarray, acted: np.ndarray) -> Timeline:
     """A flag ends an episode even if its id goes on. It may stand on the final observation."""
     roles, horizon = schema.roles, schema.preparation.horizon
     if roles.one_decision_a_row:
@@ -56,12 +54,6 @@ def timeline(
         number = np.cumsum(start) - 1
         too_long = np.bincount(number, acted)[number] >= (schema.conventions.max_steps or np.inf)
         terminal = (last | closed) & ~cut & ~too_long
-        if time is not None and not (roles.outcome or roles.truncated):
-            paid = np.abs(cells.outcomes(table, roles.gain or roles.cost or "")[order]) > 0
-            running = still_running(time[order], start, paid & ~closed)
-            if (found := terminal & running & acted).any():
-                table.note("cut-off", count=found.sum())
-            terminal &= ~running
     if horizon:  # so that the last decision needs no next state
         terminal = terminal | (steps_taken(start) == horizon - 1)
     return Timeline(order, start, last, terminal & acted, resets, blind)

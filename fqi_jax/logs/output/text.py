@@ -136,6 +136,8 @@ def _baselines(x: Estimate) -> list[tuple[str, str]]:
 
 
 def _logged_alone(x: Estimate, unit: str) -> list[tuple[str, str]]:
+    if x.obstacle == "endless":  # the log's own episodes may be too
+        return []
     value, low, high = rounded(x.logged_value, x.logged_low, x.logged_high)
     interval = f", 95% interval [{low}, {high}]" * (x.episodes >= MIN_EPISODES)
     return [("Logged policy", f"{value}{interval} {unit}"), *_baselines(x)]

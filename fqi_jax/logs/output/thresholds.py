@@ -5,7 +5,7 @@ WIDTH_DIGITS, EXACT_DIGITS = 2, 4
 # A width under this share of a figure comes from float32 arithmetic, and not from the log.
 NOISE = 1e-7
 # Two estimates that differ by less than this share of the width are one.
-SAME = 0.005
+SAME = 0.05
 # A short rule that agrees with a policy in a smaller share of rows is no version of it.
 LEAST_AGREEMENT = 0.5
 # Beyond these, an exponent is easier to read than the zeros.
