@@ -208,6 +208,16 @@ def test_each_kind_of_stored_policy_keeps_its_advice(tmp_path, kind, has_its_par
         np.testing.assert_allclose(values, advice[values.columns], atol=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["table", "neural"])
+def test_a_policy_of_format_3_keeps_its_advice(kind):
+    """The table has an offset and a private file, and the network a mask of its support."""
+    policy, then = fj.load(FIXTURES / f"v3-{kind}.fqi"), FIXTURES / f"v3-{kind}-advice.csv"
+    advice, values = pd.read_csv(then), policy.values(then).add_prefix("value_")
+    assert policy.act(then).tolist() == advice["best_action"].tolist()
+    np.testing.assert_allclose(values, advice[values.columns], atol=1e-3)
+    assert (policy.training.sketch is not None) == (kind == "table")
+
+
 def assert_has_the_values_of(name, policy):
     table = np.loadtxt(FIXTURES / f"v2-{name}-values.csv", delimiter=",", skiprows=1)
     np.testing.assert_allclose(policy.q(table[:, :4]), table[:, 4:], atol=1e-4)

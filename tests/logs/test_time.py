@@ -50,6 +50,8 @@ def test_the_calendar_is_the_step_or_the_only_full_column_of_dates():
     assert (calendar(plain, **PANEL), calendar(plain[plain.t >= plain.id], **PANEL)) == (None, "t")
     with pytest.raises(ValueError, match="`wait` needs `time`"):
         calendar(plain, wait=3)
+    with pytest.raises(ValueError, match="could be read in two ways"):
+        calendar(table[:40], wait=3)
 
 
 def test_a_ramp_during_a_rise_does_not_reverse_the_verdict(tmp_path):

@@ -59,19 +59,11 @@ class Network(Candidate):
         if as_loss(self.config.loss).width > 1:  # the penalty would swamp it
             raise ValueError("`model='neural'` needs a loss of one output, such as log or squared")
         log, config, updates = self.log, self.config, self.config.iterations or t.UPDATES
-        spread = float(np.sqrt(np.cov(log.cost, aweights=log.row_weight, ddof=0))) or float(
-            np.abs(log.cost).max()
-        )
-        unit = t.TEMPERATURE * spread or 1.0  # the penalty's softmax is on values as they are
-        data, discount = log.but(cost=log.cost / unit).encoded(
-            self.obs, config.discount, self.masks
-        )
-        bounds = (
-            np.asarray(
-                self.posed(self.model(), *log.encoded(self.obs, config.discount)).loss.value_range
-            )
-            / unit
-        )
+        spread = np.sqrt(np.cov(log.cost, aweights=log.row_weight, ddof=0)) or abs(log.cost).max()
+        unit = float(t.TEMPERATURE * spread) or 1.0  # the penalty's softmax takes values as given
+        data, discount = log.encoded(self.obs, config.discount, self.masks)
+        bounds = np.asarray(self.posed(self.model(), data, discount).loss.value_range) / unit
+        data = log.but(cost=log.cost / unit).encoded(self.obs, config.discount, self.masks)[0]
         loss = as_loss(config.loss).with_default_link("linear").with_range(tuple(bounds))
         start = np.clip(_typical_value(log, config.discount) / unit, *bounds)
         slope = float(_slope(loss, start))

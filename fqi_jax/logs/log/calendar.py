@@ -21,6 +21,7 @@ _BIRTH = re.compile(r"(?i)birth|born|(?<![a-z])dob(?![a-z])")
 class Calendar(NamedTuple):
     column: str
     of_dates: bool  # whose times count days; or else they are the column's own numbers
+    is_guess: bool = False  # whether day and month could be the other way round
 
     def shown(self, time: float) -> str:
         if not self.of_dates:
@@ -118,8 +119,9 @@ def _as_calendar(
     column: str, ways: list[np.ndarray], of_dates: bool
 ) -> tuple[Calendar, np.ndarray]:
     """Day and month in the wrong order would scatter the dates over the year."""
+    is_guess = not all(np.array_equal(x, ways[0], equal_nan=True) for x in ways)
     time = min(ways, key=lambda x: np.fmax.reduce(x) - np.fmin.reduce(x))
-    return Calendar(column, of_dates), time / SECONDS["days"] if of_dates else time
+    return Calendar(column, of_dates, is_guess), time / SECONDS["days"] if of_dates else time
 
 
 def _staggered(step: np.ndarray, ids: np.ndarray) -> bool:
@@ -148,3 +150,6 @@ def needs_calendar(name: str, span: float, calendar: Calendar | None) -> None:
     Checks().number(f"`{name}`", span, 0)
     if calendar is None:
         raise ValueError(f"`{name}` needs `time`, the column of when each decision was made")
+    if calendar.is_guess:
+        cause = f"`{name}` counts days, but those in {calendar.column!r} could be read in two ways"
+        raise ValueError(f"{cause}: give `date_format`, such as %d/%m/%Y or %m/%d/%Y")

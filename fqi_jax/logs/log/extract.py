@@ -24,11 +24,21 @@ def settled(log: Log, horizon: int | None) -> Log:
     if young.all():
         raise ValueError(f"`wait` is {wait:g}, but the log spans only {np.ptp(log.time):g}")
     late, found = _unfollowed(log, age, horizon) & ~young, log.diagnostics
+    if log.calendar and log.calendar.is_guess and len(age) >= t.PRIVATE_ROWS:
+        found += (
+            doubt(
+                "guessed-dates",
+                column=log.calendar.column,
+                last=log.calendar.shown(end_of(log.time)),
+            ),
+        )
     if late.any():
         found += (doubt("cut-off", count=len(np.unique(log.episode[late]))),)
     reasons = {"too young to have its outcome": young, "too late to have a next row": late}
     left_out = {why: int(rows.sum()) for why, rows in reasons.items() if rows.any()}
-    if not left_out or (young | late).all():
+    if not left_out:
+        return log.but(diagnostics=found)
+    if (young | late).all():
         return log
     return log.take(~young & ~late).but(left_out=log.left_out | left_out, diagnostics=found)
 
@@ -40,7 +50,8 @@ def _unfollowed(log: Log, age: np.ndarray, horizon: int | None) -> np.ndarray:
     small = log.episodes < t.CROWD and len(age) < t.PRIVATE_ROWS
     if small or roles.outcome or not (gaps > 0).any():
         return none
-    late = age < np.quantile(gaps[gaps > 0], t.LONGEST_GAP)
+    shortest, longest = np.quantile(gaps[gaps > 0], [0, t.LONGEST_GAP])
+    late = age < (shortest if longest < t.REGULAR * shortest else longest)
     guessed = log.terminal & (roles.ending is None and roles.truncated is None)
     running = late & last & (guessed | (~log.terminal & (log.now == log.then)))
     running &= steps_taken(log.opens) + 1 != horizon

@@ -60,6 +60,8 @@ PRIVATE_ROWS = 100
 STAGGERED = 0.1
 # An episode may still be running after any gap but the longest few.
 LONGEST_GAP = 0.999
+# Gaps within this factor are one gap, as months are.
+REGULAR = 1.15
 # So many of the latest dates may be slips. A column with fewer dates may tell of some later event.
 STRAY_DATES, MOSTLY_DATED = 2, 0.9
 # With more blank rewards, or in a worked example, a blank more likely means 0 or a mistake. If no

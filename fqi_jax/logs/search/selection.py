@@ -82,8 +82,7 @@ def _unless_beaten(names: list[str], trials: dict[str, Trial], caution: float | 
 def _distrust(
     name: str, trials: dict[str, Trial], shown: Callable[[float], float]
 ) -> dict[str, Any]:
-    """The figures of a fit that trails the logger, or whose values held-out episodes deny. With no
-    paths the estimate cannot be led off the log, so the fit that it ranks first may overpromise."""
+    """The figures of a fit that trails the logger, or whose values held-out episodes deny."""
     if (trial := trials.get(name)) is None:
         return {}
     gap, rounding = trial.value - trial.logger, ROUNDING * abs(trial.logger.value)
@@ -91,9 +90,15 @@ def _distrust(
         return {"behind": gap.value}
     if "tabular" in trials and _blurs(trial, trials["tabular"]):
         return _denied(trial, shown)
-    is_best = trial.value.value <= min(x.value.value for x in trials.values())
-    overpromises = _overpromises(trial) and not (trial.simulated is None and is_best)
-    return _denied(trial, shown) if overpromises else {}
+    return _denied(trial, shown) if _overpromises(trial) and not _proven(name, trials) else {}
+
+
+def _proven(name: str, trials: dict[str, Trial]) -> bool:
+    """Whether held-out episodes vouch for a policy, whatever its values. They can be misled about
+    one that leaves the log, which takes paths and a bold fit."""
+    if (trial := trials[name]).simulated is None:
+        return trial.value.value <= min(x.value.value for x in trials.values())
+    return name in TIMID and _unless_beaten(["clone", name], trials, None) == name
 
 
 def _overpromises(trial: Trial) -> bool:

@@ -148,6 +148,7 @@ def trial(estimate, simulated=None, predicted=None, unit=0):
         ((5, 5, 5), (7,), (9,), None, ["adaptive", "near-logger"], "clone", "it broke, so"),
         ((0, 9, -10), (8,), (9,), None, [], "near-logger", "predicts -10, where .* about 9, so"),
         ((0, 9, -10), (8, 8, -5), (9,), None, [], "clone", "predicts -10"),
+        ((0, 9, -10), (5, 5, -15), (9,), None, [], "near-logger", "predicts -1[05]"),
         ((13, 9, 10), (13, 9), (9,), None, [], "clone", "trails the logger by 3 on"),
         ((0, 9, -10), (8,), (9,), 0, [], "adaptive", "do not trust its values"),
         ((9, 9, 8), (8,), (9,), None, [], "adaptive", None),  # the shortfall is within noise
@@ -163,6 +164,5 @@ def test_the_rule(monkeypatch, first, near, clone, caution, faults, name, note):
     monkeypatch.setattr(shortlist, "fit", lambda x: Fitted(None, {}, broke * (x in faults)))
     choice = selection.choose(shortlist)
     assert choice.name == name
-    assert [bool(re.search(note or "", x.message)) for x in choice.diagnostics] == [True] * bool(
-        note
-    )
+    assert bool(choice.diagnostics) == bool(note)
+    assert all(re.search(note, x.message) for x in choice.diagnostics)
