@@ -9,12 +9,13 @@ from fqi_jax.logs.fit.dose_response import DoseResponse
 from fqi_jax.logs.fit.features import OnFeatures
 from fqi_jax.logs.fit.neural import Network
 from fqi_jax.logs.fit.table import Lookup
-from fqi_jax.logs.fit.thresholds import LINKED
+from fqi_jax.logs.fit.thresholds import FEW_COLUMNS, LINKED, NARROW
 from fqi_jax.logs.log import Log, sample_rows
 from fqi_jax.logs.log.schema import PERIOD
-from fqi_jax.logs.nuisance.encoders import stands_alone
+from fqi_jax.logs.nuisance.encoders import Standardiser, stands_alone
 from fqi_jax.logs.nuisance.thresholds import KEPT_CATEGORIES
 from fqi_jax.logs.policy import Advisor
+from fqi_jax.logs.policy.support import Support
 from fqi_jax.logs.tables import Labels
 from fqi_jax.losses import as_loss
 from fqi_jax.models import Adaptive
@@ -82,7 +83,7 @@ def _suited(log: Log, config: FitConfig) -> tuple[str, ...]:
     if config.iterations is None and not config.needs_table:
         return names
     # These options spell out one fit, so there is nothing to choose.
-    return (next(name for name in names if _MODELS[name][1] == "fit"),)
+    return (next(name for name in names if _MODELS[name][1] == "fit" and name != "neural"),)
 
 
 def _by_states(log: Log, config: FitConfig) -> tuple[str, ...]:
@@ -102,8 +103,22 @@ def _by_states(log: Log, config: FitConfig) -> tuple[str, ...]:
         return (*table, "clone") if table else ("random-fourier",)
     if not log.discounts(config.discount).any():
         return *(("trees",) if is_available() else ()), "adaptive", *table, "clone"
-    longer = ("multi-step", "near-logger") if _rows_follow_on(log) else ()
-    return "adaptive", *longer, *table, "clone"
+    longer = ("multi-step", "near-logger")[:: 1 if recur else -1] if _rows_follow_on(log) else ()
+    plain = config.caution is None and log.spend is None and config.model == "auto"
+    network = ("neural",) if plain and not recur and _is_narrow(log) else ()
+    return *network, "adaptive", *longer, *table, "clone"
+
+
+def _is_narrow(log: Log) -> bool:
+    """The leaves of a mask are coarse, and a linear model's errors in their corners feed on
+    themselves. No trial on the same narrow log can show that."""
+    if len(log.states) <= FEW_COLUMNS:
+        return False
+    rows = np.bincount(sample_rows(len(log.cost)), minlength=len(log.cost)) > 0
+    some = log.subset(rows)
+    obs = Standardiser.of(some)(some.states)[0]
+    support = Support.of(some, obs)
+    return support is not None and support.narrowed(obs[some.now], None).mean() < 1 - NARROW
 
 
 def _rows_follow_on(log: Log) -> bool:

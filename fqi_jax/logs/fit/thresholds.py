@@ -14,6 +14,9 @@ LINKED = 0.6
 # the caution, a lander still flew worse than its logger.
 N_STEP, NEAR_STEPS, NEAR_CAUTION = 2, 8, 1.0
 
+# A log is narrow if its logger never takes this share of the actions, in the mean row. In so
+# few columns, a tree draws that edge closely.
+NARROW, FEW_COLUMNS = 0.1, 2
 # The network. With fewer updates, values have not spread over a hundred steps.
 HIDDEN, UPDATES, BATCH, RATE, POLYAK = (64, 64), 16_000, 128, 2e-3, 0.03
 # CQL's weight and temperature, in the costs' standard deviations. Without it the network believes

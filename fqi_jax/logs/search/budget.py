@@ -197,7 +197,8 @@ class _Gauge:
         """Of each action's spend, if each state [M] is later given its `action`."""
         if self.tariff is not None:
             return self.tariff
-        own = type(shortlist.candidate(name))(self.log, self.config.but(caution=0, pessimism=0))
+        kind = type(shortlist.candidate("adaptive" if name == "neural" else name))
+        own = kind(self.log, self.config.but(caution=0, pessimism=0))
         scorer = own.scorer(own.fit_to_follow(action))
         return scorer if own.is_table else replace(scorer, support=None)
 

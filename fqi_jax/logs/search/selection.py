@@ -12,6 +12,7 @@ from fqi_jax.logs.search.thresholds import MARGIN, SHORTFALL, SURE
 from fqi_jax.logs.search.trials import Trial, divisible, halves, held_out
 
 TIMID = "near-logger", "clone"
+CONSERVATIVE = *TIMID, "neural"
 
 
 class Choice(NamedTuple):
@@ -73,7 +74,12 @@ def _unless_beaten(names: list[str], trials: dict[str, Trial], caution: float | 
 
     def lead(name: str) -> float:
         margin = MARGIN - (caution or 0) * ((name in TIMID) - (standing in TIMID))
-        return (gap := trials[standing].score - trials[name].score).value - margin * gap.error
+        pairs = zip(trials[standing].figures, trials[name].figures, strict=True)
+        gaps = [old - new for old, new in pairs]
+        # Only the paths show a bold fit drifting off the log. They lack the log's own noise.
+        if name == "near-logger" and standing not in CONSERVATIVE:
+            return gaps[-1].value - margin * sum(x.variance for x in gaps) ** 0.5
+        return min(x.value - margin * x.error for x in gaps)
 
     leads = {name: lead(name) for name in names[1:] if trials}
     return max((x for x in leads if leads[x] > 0), key=leads.__getitem__, default=standing)
@@ -90,15 +96,10 @@ def _distrust(
         return {"behind": gap.value}
     if "tabular" in trials and _blurs(trial, trials["tabular"]):
         return _denied(trial, shown)
-    return _denied(trial, shown) if _overpromises(trial) and not _proven(name, trials) else {}
-
-
-def _proven(name: str, trials: dict[str, Trial]) -> bool:
-    """Whether held-out episodes vouch for a policy, whatever its values. They can be misled about
-    one that leaves the log, which takes paths and a bold fit."""
-    if (trial := trials[name]).simulated is None:
-        return trial.value.value <= min(x.value.value for x in trials.values())
-    return name in TIMID and _unless_beaten(["clone", name], trials, None) == name
+    # An estimate cannot be misled about a policy that stays in the log, whatever its values say.
+    ranks_first = trial.value.value <= min(x.value.value for x in trials.values())
+    stays = name in CONSERVATIVE or (trial.simulated is None and ranks_first)
+    return _denied(trial, shown) if _overpromises(trial) and not stays else {}
 
 
 def _overpromises(trial: Trial) -> bool:

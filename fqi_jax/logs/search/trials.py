@@ -30,9 +30,8 @@ class Trial(NamedTuple):
     logger: Statistic
 
     @property
-    def score(self) -> Statistic:
-        """Only paths show a policy that drifts off the log."""
-        return self.simulated or self.value
+    def figures(self) -> list[Statistic]:
+        return [self.value] if self.simulated is None else [self.value, self.simulated]
 
 
 def divisible(log: Log, discount: float) -> tuple[Log, int | None]:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import fqi_jax as fj
+from fqi_jax.logs.fit import FitConfig, Shortlist
 from fqi_jax.logs.policy.support import Support
 from tests.logs.exported import assert_exported_alike
 
@@ -64,3 +65,19 @@ def test_the_network_finds_known_values_in_the_log_s_units_and_is_exported(loss,
     policy = fj.load(tmp_path / "p")
     assert policy.values([[0]]).iloc[0].tolist() == pytest.approx([0, 800], abs=80)
     assert_exported_alike(policy, pd.DataFrame({"x": [0.0]}), tmp_path / "p.onnx")
+
+
+def test_the_network_comes_first_only_where_a_narrow_log_looks_ahead():
+    def first(elsewhere, discount):
+        log = doses(elsewhere)
+        table = {
+            "x": log.states[0],
+            "a": log.action.codes,
+            "r": -log.cost,
+            "e": np.arange(6000) // 5,
+        }
+        table |= dict(zip("yz", np.random.default_rng(1).random((2, 6000)), strict=True))
+        log = fj.read_log(table, state=list("xyz"), action="a", reward="r", episode="e")
+        return Shortlist(log, FitConfig(discount=discount)).names[0]
+
+    assert [first(0, 0.9), first(0.1, 0.9), first(0, 0)] == ["neural", "adaptive", "trees"]

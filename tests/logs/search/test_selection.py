@@ -140,15 +140,16 @@ def trial(estimate, simulated=None, predicted=None, unit=0):
 @pytest.mark.parametrize(
     ("first", "near", "clone", "caution", "faults", "name", "note"),
     [
-        ((5, 5, 5), (2.5,), (9,), None, [], "adaptive", None),
-        ((5, 5, 5), (1.5,), (9,), None, [], "near-logger", None),
+        ((5, 5, 5), (1,), (9,), None, [], "adaptive", None),
+        ((5, 5, 5), (0.5,), (9,), None, [], "near-logger", None),
         ((5, 5, 5), (0, 4), (9,), None, [], "adaptive", None),  # the paths decide
+        ((5, 5, 5), (9,), (5, 0), None, [], "adaptive", None),  # but only for near-logger
         ((5, 5, 5), (3.5,), (9,), 2, [], "near-logger", None),
         ((5, 5, 5), (7,), (9,), None, ["adaptive"], "near-logger", "warned that it broke, so"),
         ((5, 5, 5), (7,), (9,), None, ["adaptive", "near-logger"], "clone", "it broke, so"),
         ((0, 9, -10), (8,), (9,), None, [], "near-logger", "predicts -10, where .* about 9, so"),
-        ((0, 9, -10), (8, 8, -5), (9,), None, [], "clone", "predicts -10"),
-        ((0, 9, -10), (5, 5, -15), (9,), None, [], "near-logger", "predicts -1[05]"),
+        ((0, 9, -10), (8, 8, -5), (4,), None, [], "clone", "predicts -10"),
+        ((0, 9, -10), (8, 8, -15), (9,), None, [], "near-logger", "predicts -1[05]"),
         ((13, 9, 10), (13, 9), (9,), None, [], "clone", "trails the logger by 3 on"),
         ((0, 9, -10), (8,), (9,), 0, [], "adaptive", "do not trust its values"),
         ((9, 9, 8), (8,), (9,), None, [], "adaptive", None),  # the shortfall is within noise
