@@ -5,7 +5,7 @@ from typing import Any
 
 from fqi_jax._checks import check_count
 from fqi_jax._files import PathLike, atomic, check_writable
-from fqi_jax.logs.diagnostics import diagnosed
+from fqi_jax.logs.diagnostics.checks import diagnosed
 from fqi_jax.logs.doubts import Accept, Diagnostic, accepted_codes, warn
 from fqi_jax.logs.estimate.analysis import Analysis, analyse
 from fqi_jax.logs.fit.config import FitConfig, check_seed

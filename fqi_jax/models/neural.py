@@ -180,6 +180,32 @@ class MLP(FlaxModel):
         return (obs.reshape(len(obs), -1) - mean[None]) / jnp.asarray(deviation)[None]
 
 
+@pytree
+class Duelling(MLP):
+    """One more head is the state's value, and the others are advantages around it."""
+
+    gain: Any = 1.0  # of the outputs
+
+    def network(self) -> nn.Module:
+        return Perceptron(self.hidden, (self.heads[0] + 1) * self.heads[1])
+
+    def apply(self, params: Any, obs: jax.Array) -> jax.Array:
+        return self._joined(self.network().apply({"params": params}, self.inputs(obs)))
+
+    def plain(self, params: Any, unit: float) -> tuple[MLP, Any]:
+        """The same outputs times `unit`, from a last layer alone."""
+        name = f"Dense_{len(self.hidden)}"
+        last = {
+            key: unit * self._joined(x).reshape(*x.shape[:-1], -1)
+            for key, x in params[name].items()
+        }
+        return MLP(self.hidden, self.scaling, heads=self.heads), params | {name: last}
+
+    def _joined(self, x: Any) -> Any:
+        x = self.gain * x.reshape(*x.shape[:-1], -1, self.heads[1])
+        return x[..., :1, :] + x[..., 1:, :] - x[..., 1:, :].mean(-2, keepdims=True)
+
+
 def convolve(images: jax.Array, kernel: jax.Array, stride: int, padding: str) -> jax.Array:
     """A convolution whose `stride` divides the kernel's size.
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import fqi_jax as fj
-from fqi_jax.logs.nuisance import splits
+from fqi_jax.logs.nuisance.regression import splits
 
 pytestmark = pytest.mark.filterwarnings("ignore::fqi_jax.FitWarning")
 ONE_STEP = {"action": "a", "reward": "r"}

@@ -9,7 +9,7 @@ from fqi_jax.logs.diagnostics.thresholds import DROPOUT_CHANCE, LEAST_SEEN
 from fqi_jax.logs.doubts import Diagnostic, doubt
 from fqi_jax.logs.log import Log
 from fqi_jax.logs.log.cells import levels_of, row_numbers
-from fqi_jax.logs.nuisance import BehaviourPolicy
+from fqi_jax.logs.nuisance.behaviour import BehaviourPolicy
 from fqi_jax.logs.nuisance.encoders import Standardiser
 from fqi_jax.logs.nuisance.regression import cross_predict, nested_folds
 

@@ -10,7 +10,7 @@ from fqi_jax.logs.doubts import Diagnostic, doubt
 from fqi_jax.logs.log import Log, sample_rows
 from fqi_jax.logs.log.calendar import date_columns, periods_of
 from fqi_jax.logs.log.schema import PERIOD
-from fqi_jax.logs.nuisance import BehaviourPolicy
+from fqi_jax.logs.nuisance.behaviour import BehaviourPolicy
 from fqi_jax.logs.tables import Table
 
 

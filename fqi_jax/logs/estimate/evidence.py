@@ -15,7 +15,7 @@ from fqi_jax.logs.estimate.target import Ask, TargetPolicy
 from fqi_jax.logs.estimate.thresholds import LOOP_ROWS, WELL_COVERED
 from fqi_jax.logs.log import Log
 from fqi_jax.logs.log.amounts import OUTER, with_outer_levels
-from fqi_jax.logs.nuisance import BehaviourPolicy
+from fqi_jax.logs.nuisance.behaviour import BehaviourPolicy
 from fqi_jax.logs.nuisance.encoders import Standardiser, StateNumbers, stands_alone
 
 

@@ -15,8 +15,8 @@ from fqi_jax.logs.estimate.episodes import EpisodeIndex
 from fqi_jax.logs.estimate.solution import Shares
 from fqi_jax.logs.estimate.target import TargetPolicy
 from fqi_jax.logs.log.cells import row_numbers
-from fqi_jax.logs.nuisance import folds
 from fqi_jax.logs.nuisance.chains import iterated_sum
+from fqi_jax.logs.nuisance.regression import folds
 
 
 class Forest:

@@ -12,7 +12,7 @@ from fqi_jax.algorithms.problem import Problem
 from fqi_jax.logs.estimate.target import TargetPolicy
 from fqi_jax.logs.estimate.thresholds import CHUNK, LEAST_PENALTY, NEGLIGIBLE, WEAKER
 from fqi_jax.logs.fit.candidate import run
-from fqi_jax.logs.nuisance import BehaviourPolicy
+from fqi_jax.logs.nuisance.behaviour import BehaviourPolicy
 from fqi_jax.models import Adaptive
 from fqi_jax.models.tiles import over_rows, tile_rows
 

@@ -9,7 +9,7 @@ import numpy as np
 from fqi_jax.logs.doubts import doubt
 from fqi_jax.logs.fit.thresholds import AVERAGED_ACTIONS, CELL_ROWS, MOST_UNSEEN, RARE
 from fqi_jax.logs.log import Log
-from fqi_jax.logs.nuisance import BehaviourPolicy
+from fqi_jax.logs.nuisance.behaviour import BehaviourPolicy
 from fqi_jax.logs.nuisance.encoders import Standardiser, StateNumbers
 from fqi_jax.logs.nuisance.regression import Predict, cross_predict, nested_folds
 

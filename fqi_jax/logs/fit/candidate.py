@@ -16,15 +16,15 @@ from fqi_jax.data import Transitions
 from fqi_jax.logs.doubts import Diagnostic, doubt
 from fqi_jax.logs.fit.adjustment import deconfounded
 from fqi_jax.logs.fit.config import FitConfig
+from fqi_jax.logs.fit.support import support_of
 from fqi_jax.logs.log import Log, cells
 from fqi_jax.logs.log.actions import Stages
 from fqi_jax.logs.log.recurrence import holders, once_an_episode, rounded_range, top_coded
 from fqi_jax.logs.log.thresholds import CROWD, PRIVATE_ROWS
-from fqi_jax.logs.nuisance import BehaviourPolicy
+from fqi_jax.logs.nuisance.behaviour import BehaviourPolicy
 from fqi_jax.logs.nuisance.encoders import Standardiser
 from fqi_jax.logs.nuisance.thresholds import FEW_CATEGORIES
 from fqi_jax.logs.policy.scorers import ModelScorer, Scorer
-from fqi_jax.logs.policy.support import Support
 from fqi_jax.logs.tables import Labels
 from fqi_jax.models import Adaptive, Model, Trees
 from fqi_jax.policy import Policy
@@ -85,7 +85,7 @@ class Candidate(abc.ABC):
                     logged = top_coded(column[log.now], log.episode)
                     column.clip(logged.min(), logged.max(), out=column)
             amounts = levels_of(log) if log.schema.preparation.amounts else None
-            if support := Support.of(log, self.obs, amounts):
+            if support := support_of(log, self.obs, amounts):
                 self.support, self.masks = support, support.narrowed(self.obs, self.masks)
         if log.propensity is not None:
             self.log = log.but(weight=BehaviourPolicy.of(log, self.obs).fitting_weights())

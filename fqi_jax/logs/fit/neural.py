@@ -3,59 +3,34 @@
 
 from typing import Any
 
-import flax.linen as nn
 import jax
 import numpy as np
 
 from fqi_jax import _random
 from fqi_jax._checks import float_dtype
 from fqi_jax._namespace import on_host
-from fqi_jax._pytree import pytree, replace
-from fqi_jax.algorithms.start import dqn_start
+from fqi_jax._pytree import replace
 from fqi_jax.logs.fit import thresholds as t
 from fqi_jax.logs.fit.candidate import Candidate, Fitted
 from fqi_jax.logs.log import Log
 from fqi_jax.losses import Loss, as_loss
-from fqi_jax.models.neural import MLP, Perceptron
 from fqi_jax.policy import Policy
 from fqi_jax.solvers import Adam
 from fqi_jax.status import Status
 
 
-@pytree
-class Duelling(MLP):
-    """One more head is the state's value, and the others are advantages around it."""
-
-    gain: Any = 1.0  # of the outputs
-
-    def network(self) -> nn.Module:
-        return Perceptron(self.hidden, (self.heads[0] + 1) * self.heads[1])
-
-    def apply(self, params: Any, obs: jax.Array) -> jax.Array:
-        return self._joined(self.network().apply({"params": params}, self.inputs(obs)))
-
-    def plain(self, params: Any, unit: float) -> tuple[MLP, Any]:
-        """The same outputs times `unit`, from a last layer alone."""
-        name = f"Dense_{len(self.hidden)}"
-        last = {
-            key: unit * self._joined(x).reshape(*x.shape[:-1], -1)
-            for key, x in params[name].items()
-        }
-        return MLP(self.hidden, self.scaling, heads=self.heads), params | {name: last}
-
-    def _joined(self, x: Any) -> Any:
-        x = self.gain * x.reshape(*x.shape[:-1], -1, self.heads[1])
-        return x[..., :1, :] + x[..., 1:, :] - x[..., 1:, :].mean(-2, keepdims=True)
-
-
 class Network(Candidate):
     name, ranks_inputs = "neural", False
 
-    def model(self) -> Duelling:
+    def model(self) -> Any:
+        from fqi_jax.models.neural import Duelling  # Flax is slow to import
+
         unscaled: Any = tuple(np.full(self.encoder.width, x, float_dtype()) for x in (0, 1))
         return Duelling(t.HIDDEN, unscaled)
 
     def fit(self) -> Fitted:
+        from fqi_jax.algorithms.start import dqn_start
+
         if as_loss(self.config.loss).width > 1:  # the penalty would swamp it
             raise ValueError("`model='neural'` needs a loss of one output, such as log or squared")
         log, config, updates = self.log, self.config, self.config.iterations or t.UPDATES
@@ -96,8 +71,9 @@ def _slope(loss: Loss, value: Any) -> jax.Array:
 
 
 def _in_units(policy: Policy, unit: float) -> Policy:
-    assert isinstance(policy.model, Duelling) and policy.offset is not None
+    assert policy.offset is not None
     outputs = 1.0 if policy.link.saturates else unit
-    model, params = policy.model.plain(policy.params, outputs)
+    trained: Any = policy.model
+    model, params = trained.plain(policy.params, outputs)
     link = policy.link.with_range(tuple(unit * x for x in policy.link.value_range))
     return replace(policy, model=model, params=params, link=link, offset=policy.offset * outputs)

@@ -8,6 +8,7 @@ from fqi_jax.logs.fit.config import FitConfig
 from fqi_jax.logs.fit.dose_response import DoseResponse
 from fqi_jax.logs.fit.features import OnFeatures
 from fqi_jax.logs.fit.neural import Network
+from fqi_jax.logs.fit.support import support_of
 from fqi_jax.logs.fit.table import Lookup
 from fqi_jax.logs.fit.thresholds import FEW_COLUMNS, LINKED, NARROW
 from fqi_jax.logs.log import Log, sample_rows
@@ -15,7 +16,6 @@ from fqi_jax.logs.log.schema import PERIOD
 from fqi_jax.logs.nuisance.encoders import Standardiser, stands_alone
 from fqi_jax.logs.nuisance.thresholds import KEPT_CATEGORIES
 from fqi_jax.logs.policy import Advisor
-from fqi_jax.logs.policy.support import Support
 from fqi_jax.logs.tables import Labels
 from fqi_jax.losses import as_loss
 from fqi_jax.models import Adaptive
@@ -117,7 +117,7 @@ def _is_narrow(log: Log) -> bool:
     rows = np.bincount(sample_rows(len(log.cost)), minlength=len(log.cost)) > 0
     some = log.subset(rows)
     obs = Standardiser.of(some)(some.states)[0]
-    support = Support.of(some, obs)
+    support = support_of(some, obs)
     return support is not None and support.narrowed(obs[some.now], None).mean() < 1 - NARROW
 
 

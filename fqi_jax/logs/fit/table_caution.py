@@ -15,8 +15,8 @@ from fqi_jax.data import Transitions
 from fqi_jax.logs.fit.thresholds import FEW_CELLS, POOLED_ROWS
 from fqi_jax.logs.log import Log
 from fqi_jax.logs.log.cells import row_numbers
-from fqi_jax.logs.nuisance import BehaviourPolicy, chains
-from fqi_jax.logs.nuisance.behaviour import mask_numbers
+from fqi_jax.logs.nuisance import chains
+from fqi_jax.logs.nuisance.behaviour import BehaviourPolicy, mask_numbers
 from fqi_jax.models.caution import default_caution, usual_action
 from fqi_jax.models.tables import TableCharges
 from fqi_jax.policy import Policy

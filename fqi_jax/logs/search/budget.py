@@ -24,7 +24,7 @@ from fqi_jax.logs.fit import Shortlist
 from fqi_jax.logs.log import Log
 from fqi_jax.logs.log.prepare import in_blocks
 from fqi_jax.logs.log.thresholds import MIN_EPISODES
-from fqi_jax.logs.nuisance import folds
+from fqi_jax.logs.nuisance.regression import folds
 from fqi_jax.logs.policy import Advisor
 from fqi_jax.logs.policy.price import Offers, Price
 from fqi_jax.logs.search import thresholds as t

@@ -14,8 +14,8 @@ from fqi_jax.logs.fit import FitConfig
 from fqi_jax.logs.log import Log
 from fqi_jax.logs.log.offset import centred
 from fqi_jax.logs.log.prepare import with_horizon
-from fqi_jax.logs.nuisance import splits
 from fqi_jax.logs.nuisance.blas import blas_threads_for
+from fqi_jax.logs.nuisance.regression import splits
 from fqi_jax.logs.search.fitting import fit_advisor
 from fqi_jax.logs.search.trials import divisible
 

@@ -8,7 +8,7 @@ from fqi_jax._pytree import replace
 from fqi_jax.logs.estimate.episodes import EpisodeIndex
 from fqi_jax.logs.fit.candidate import Candidate
 from fqi_jax.logs.log import Column, Log, sample_rows
-from fqi_jax.logs.nuisance import BehaviourPolicy
+from fqi_jax.logs.nuisance.behaviour import BehaviourPolicy
 from fqi_jax.logs.nuisance.encoders import Standardiser, common_labels
 from fqi_jax.logs.nuisance.regression import cross_predict, nested_folds
 from fqi_jax.logs.policy import Advisor

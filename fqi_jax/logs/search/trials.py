@@ -14,7 +14,7 @@ from fqi_jax.logs.fit import Shortlist
 from fqi_jax.logs.log import Log
 from fqi_jax.logs.log.prepare import hidden_horizon, in_blocks, with_horizon
 from fqi_jax.logs.log.thresholds import MIN_EPISODES
-from fqi_jax.logs.nuisance import folds, splits
+from fqi_jax.logs.nuisance.regression import folds, splits
 from fqi_jax.logs.policy import Advisor
 from fqi_jax.logs.search.thresholds import BOTH_WAYS, HALF_ROWS, NEAR, PATHS
 from fqi_jax.logs.tables import Labels

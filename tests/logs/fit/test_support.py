@@ -6,7 +6,7 @@ import pytest
 
 import fqi_jax as fj
 from fqi_jax.logs.fit import FitConfig, Shortlist
-from fqi_jax.logs.policy.support import Support
+from fqi_jax.logs.fit.support import support_of
 from tests.logs.exported import assert_exported_alike
 
 
@@ -47,7 +47,7 @@ def test_a_rare_action_is_not_taken_for_one_that_never_occurs():
     log = fj.read_log(
         {"x": x, "a": action, "r": rng.random(4000)}, state="x", action="a", reward="r"
     )
-    assert Support.of(log, x[:, None].astype(np.float32)) is None
+    assert support_of(log, x[:, None].astype(np.float32)) is None
 
 
 @pytest.mark.parametrize("loss", ["log", "squared"])
