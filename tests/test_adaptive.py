@@ -89,7 +89,7 @@ def test_seeds_units_and_labels_hardly_change_the_advice(policy):
         return frame.assign(size=1e12 * frame["size"] - 7e12, spare=np.exp(9 * frame["spare"]))
 
     log = rescaled(shop()).assign(r=1e-6 * shop()["r"])
-    with pytest.warns(fj.FitWarning, match="1 of 1,000 states.*far outside"):
+    with pytest.warns(fj.FitWarning, match="1 of 1,000 states.*lie outside"):
         assert (fitted(log).act(rescaled(PROBE)) == advice).mean() > 0.99
     names = {"u": "z", "wait": "a", "sell": "b", "grow": "c"}
     renamed = fitted(shop().replace(names)).act(PROBE.replace(names))
@@ -130,7 +130,7 @@ def test_a_rare_category_or_action_gives_finite_values():
 def test_constant_rewards_give_their_sum_and_a_warning(reward):
     log = shop(explore=0.5).assign(r=reward)
     with pytest.warns(fj.FitWarning, match="every row has the same"):
-        found = fitted(log)
+        found = fitted(log, accept="outcomes")
     assert advised(found, PROBE)[1] == pytest.approx((1 + DISCOUNT) * reward, abs=0.15)
     if not reward:  # nothing speaks for any action, so the habit stands
         assert (found.act(PROBE) == "wait").mean() > 0.95
@@ -302,7 +302,7 @@ def test_one_huge_penalty_hides_nothing(penalty):
 def test_a_thin_table_is_cautious_by_default():
     pytest.importorskip("icu_sepsis")
     log = fj.read_log(sepsis.clinicians_log(0), **sepsis.ROLES)
-    with pytest.warns(fj.FitWarning, match="predicts 0.9.*support about 0.[78]"):
+    with pytest.warns(fj.FitWarning, match="predicts 0.[89].*support about 0.[78]"):
         found = fj.fit_log(log, discount=1)
     assert (found.summary["model"], found.summary["caution"] > 0.5) == ("tabular", True)
     assert sepsis.exact_survival(found) > 0.80

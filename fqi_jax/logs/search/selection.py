@@ -97,7 +97,7 @@ def _distrust(
     if "tabular" in trials and _blurs(trial, trials["tabular"]):
         return _denied(trial, shown)
     # An estimate cannot be misled about a policy that stays in the log, whatever its values say.
-    ranks_first = trial.value.value <= min(x.value.value for x in trials.values())
+    ranks_first = trial.value.value <= min(trials[x].value.value for x in trials if x != "clone")
     stays = name in CONSERVATIVE or (trial.simulated is None and ranks_first)
     return _denied(trial, shown) if _overpromises(trial) and not stays else {}
 

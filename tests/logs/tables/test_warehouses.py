@@ -48,7 +48,7 @@ def by_day(frame, folder="logs"):
 
 
 def test_episodes_go_on_from_one_day_s_file_to_the_next():
-    frame = visits()
+    frame = visits().assign(t=lambda x: x.t - x.e % 3)
     frame["done"] = frame.e != frame.e.shift(-1)
     whole, folder = paths(fj.read_log(frame, **STEPS)), by_day(frame)
     unordered = STEPS | {"step": None}
