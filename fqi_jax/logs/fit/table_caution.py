@@ -64,16 +64,19 @@ class TableCaution:
         charge = np.sqrt(variance[state, action] + variance[state, usual]) * (action != usual)
         cost = self.data.cost.copy()
         cost[: len(charge)] += charge
+        pull = np.zeros(self.counts.shape)
         if shrink:
             values = np.where(self.counts > 0, self.plain.params, 0).astype(float)
-            noise = self._variances(self.residual)
-            cost[: len(charge)] += (
-                shrunk(values, noise, self.counts, by_state=True) - values
-            ).ravel()[self.cell]
+            pull = shrunk(values, self._variances(self.residual), self.counts, True) - values
+        # Where rows look ahead, that and the charges together would hold the policy to the habit,
+        # so only the values show it.
+        if not self.discount.any():
+            cost[: len(charge)] += pull.ravel()[self.cell]
+            pull = 0 * pull
         result = fit(jax.device_put(replace(self.data, cost=cost)))
 
         charged, own = np.asarray(result.policy.params), self._mean(charge)
-        later = self._later_sum(own, self._best(charged))
+        later = self._later_sum(own - pull, self._best(charged)) - pull
         return self._with_charges(result, charged - own - later, later, variance)
 
     def habit(self, level: float, plain: Result) -> Result:

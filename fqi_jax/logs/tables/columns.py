@@ -41,7 +41,7 @@ def of(values: Any) -> Column:
     opaque = ("object", "period", "interval", "int128")
     is_opaque = str(dtype := getattr(values, "dtype", None)).lower().startswith(opaque)
     if type(values).__module__.startswith("polars"):
-        return of_objects(values.to_list()) if is_opaque else pa.chunked_array(values)
+        return of_objects(values.to_list()) if is_opaque else of(values.to_arrow())
     if dtype is None or np.ndim(values) != 1:
         cells = np.atleast_1d(np.asarray(values, object if dtype is None else None))
         return of_objects(cells.tolist() if cells.dtype == object else list(cells))
