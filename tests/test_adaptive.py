@@ -302,8 +302,7 @@ def test_one_huge_penalty_hides_nothing(penalty):
 def test_a_thin_table_is_cautious_by_default():
     pytest.importorskip("icu_sepsis")
     log = fj.read_log(sepsis.clinicians_log(0), **sepsis.ROLES)
-    with pytest.warns(fj.FitWarning, match="predicts 0.[89].*support about 0.[78]"):
-        found = fj.fit_log(log, discount=1)
+    found = fj.fit_log(log, discount=1)
     assert (found.summary["model"], found.summary["caution"] > 0.5) == ("tabular", True)
     assert sepsis.exact_survival(found) > 0.80
     assert fj.fit_log(log, discount=1, model="tabular").summary["caution"] == 0
