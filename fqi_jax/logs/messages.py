@@ -97,7 +97,7 @@ MESSAGES: dict[str, tuple[Outcome, str, str]] = {
         "cut off there", "if they did end, name `terminal` or `horizon`"),
     "unnamed-time": (WITHHELD, "the actions go with the dates in {column!r}, but it is not clear "
         "that this is the calendar", "name the column of when each decision was made as `time`"),
-    "guessed-dates": (WARNING, "day and month could be either way round in column {column!r}. The "
+    "guessed-dates": (WITHHELD, "day and month could be either way round in column {column!r}. The "
         "log is taken to end on {last}", "if it does not, give `date_format`"),
     "shares": (CORRECTED, "the mix of actions changes with {column!r}, so the figures adjust for "
         "{count} stretches of it", ""),
