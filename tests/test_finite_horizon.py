@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -204,3 +206,16 @@ def test_observations_and_steps_broadcast(key):
     every_step = result.policy.q(PROBES, np.arange(4)[:, None])
     np.testing.assert_allclose(every_step, values(result), atol=1e-4)
     assert result.policy.q(PROBES[:0], 0).shape == (0, 3)
+
+
+@pytest.mark.parametrize("layout", ["cpu", "accelerator"])
+@pytest.mark.parametrize("side", [-1, 1])
+def test_squared_loss_comes_back_from_the_flat_end_of_its_sigmoid(layout, side, key, request):
+    if layout == "accelerator":
+        request.getfixturevalue("accelerator_layout")
+    data = noisy_episodes()
+    sound = fixed_fit(key, data, "squared")
+    params = jnp.zeros_like(sound.policy.params).at[:, 1, 0, 0].set(side * 40.0)
+    stuck = dataclasses.replace(sound.policy, params=params)
+    result = fixed_fit(key, data, "squared", init=stuck)
+    np.testing.assert_allclose(values(result), values(sound), atol=0.02)

@@ -39,6 +39,7 @@ class _Steps(NamedTuple):
     data: Episodes
     start: Params
     follow: jax.Array | None
+    template: Any  # the fitter of any one time
 
     def at(self, time: Any) -> tuple[Fitter, Bellman]:
         data, follow = self.data, None if self.follow is None else self.follow[time]
@@ -56,7 +57,7 @@ def backward(problem: Problem, data: Episodes, start: Params, follow: jax.Array 
     beyond = replace(beyond, permitted=ones_like(beyond.permitted), logged=ones_like(beyond.logged))
     quick = isinstance(template, SolvedFitter) and template.quick_to_pose
     loop = _by_evaluation if quick else _by_regression
-    fitted, info = loop(_Steps(problem, data, start, follow), beyond, unfitted(template))
+    fitted, info = loop(_Steps(problem, data, start, follow, template), beyond, unfitted(template))
     # A time that no episode reached falls back on the actions logged at the others.
     logged = fitted.pop("logged")
     logged = jnp.where(logged.any(1, keepdims=True), logged, logged.sum(0, keepdims=True))
@@ -116,9 +117,10 @@ def _by_evaluation(steps: _Steps, beyond: Policy, blank: Fit) -> tuple[Fitted, I
         return replace(beyond, **own | {"params": params})
 
     def origin(time: jax.Array, last: jax.Array) -> jax.Array:
-        if problem.warm_start and problem.init is not None:
-            return ravel_pytree(problem.init.at_step(time).params)[0]
-        return last if problem.warm_start else start
+        if not problem.warm_start:
+            return start
+        params = unravel(last) if problem.init is None else problem.init.at_step(time).params
+        return ravel_pytree(steps.template.origin(params))[0]
 
     def outcome(solve: Solve) -> tuple[jax.Array, Any]:
         return ravel_pytree((solve.params, solve.info))

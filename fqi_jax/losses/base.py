@@ -59,6 +59,11 @@ class Loss(abc.ABC):
         return True
 
     @property
+    def plateau(self) -> float | None:
+        """The output past which even a wrong forecast has no slope that a solver can see."""
+        return None
+
+    @property
     def clips(self) -> bool:
         """Whether targets are confined to `value_range`."""
         return True

@@ -32,6 +32,10 @@ class SquaredLoss(ScalarLoss):
         return self.clip and self.link != "linear"
 
     @property
+    def plateau(self) -> float | None:
+        return 18.0 if self.saturates else None  # the sigmoid is within float32's rounding of 1
+
+    @property
     def clips(self) -> bool:
         return self.clip
 

@@ -197,6 +197,10 @@ class SolvedFitter(Fitter[M]):
     @abc.abstractmethod
     def objective(self, target: jax.Array) -> Objective: ...
 
+    def origin(self, last: Params) -> Params:
+        """Where to begin a solve, after one that ended at `last`."""
+        return last
+
     def scaled_objective(self, target: jax.Array) -> Objective:
         objective = self.objective(target)
         if self.loss.saturates:
@@ -211,7 +215,7 @@ class SolvedFitter(Fitter[M]):
     def regress(self, params: Params, target: jax.Array, memory: Memory) -> Fit:
         objective, (whitener, age) = self.scaled_objective(target), memory
         params, whitener, solve = self.regression.solver.minimise(
-            objective, params, whitener,
+            objective, self.origin(params), whitener,
             refresh=age % REWHITEN_EVERY == 0 if self.regression.repeated else True,
             eager=self.regression.eager,
         )  # fmt: skip

@@ -45,7 +45,25 @@ class _Chunk(NamedTuple):
         )
 
 
-class LinearFitter(SolvedFitter):
+class FeatureFitter(SolvedFitter):
+    """For `params` [A, W, F], where feature 0 is the constant, which the ridge leaves free."""
+
+    def __init__(self, model: Any, regression: Regression) -> None:
+        super().__init__(model, regression)
+        self.penalised = np.arange(regression.start.shape[-1]) > 0
+        self.penalty = regression.ridge * self.penalised.astype(regression.start.dtype)
+
+    def origin(self, last: jax.Array) -> jax.Array:
+        """The actions share a line search, so what one gains can carry another's constant far out
+        on the loss's plateau. No slope would ever bring it back."""
+        if self.loss.plateau is None:
+            return last
+        others = jnp.where(self.penalised[None, None], jnp.abs(last), 0).sum(-1, keepdims=True)
+        limit = self.loss.plateau + others  # which no other weight exceeds
+        return jnp.clip(last, -limit, limit)
+
+
+class LinearFitter(FeatureFitter):
     takes_any_backup = True
 
     def __init__(self, model: Any, regression: Regression) -> None:
@@ -61,7 +79,6 @@ class LinearFitter(SolvedFitter):
         weight = None if rows.weight is None else blocks.gather(rows.weight)
         filled = blocks.filled if weight is None else blocks.filled & (weight > 0)
         self.chunks = _Chunk(inputs, blocks.action, filled, weight)
-        self.penalty = regression.ridge * (np.arange(self.params.shape[-1]) > 0).astype(dtype)
 
     def logged(self) -> jax.Array:
         if self.rows.weight is not None:

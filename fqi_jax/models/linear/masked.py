@@ -10,14 +10,15 @@ import jax
 import jax.numpy as jnp
 
 from fqi_jax._backend import on_cpu
-from fqi_jax.models.fitter import Regression, SolvedFitter
+from fqi_jax.models.fitter import Regression
+from fqi_jax.models.linear.fitter import FeatureFitter
 from fqi_jax.solvers import Objective
 
 MAX_PRODUCTS = 2**26
 """In the curvature of one regression. By their data sheets, GPUs do as many in microseconds."""
 
 
-class MaskedFitter(SolvedFitter):
+class MaskedFitter(FeatureFitter):
     quick_to_pose = True
 
     @staticmethod
@@ -32,7 +33,6 @@ class MaskedFitter(SolvedFitter):
         self.features = model.features_of(rows.obs, params.dtype)  # [F, N]
         self.own = jnp.arange(rows.num_actions)[:, None] == rows.action[None]  # [A, N]
         self.weight, self.counted = rows.row_weight, rows.row_weight > 0
-        self.penalty = jnp.where(jnp.arange(params.shape[-1]) > 0, regression.ridge, 0)
 
     def objective(self, target: jax.Array) -> Objective:
         def value_and_grad(params: jax.Array) -> tuple[jax.Array, jax.Array]:
