@@ -213,17 +213,19 @@ MESSAGES: dict[str, tuple[Outcome, str, str]] = {
     "evidence": (WITHHELD, "[the interval spans {share:.0%} of the possible returns|the estimate "
         "rests on too few rows that follow the policy]",
         "log more episodes that follow the policy, or keep it nearer past practice"),
+    "estimators": (WITHHELD, "two estimators disagree beyond their noise: {first!r} and "
+        "{second!r}", "log more episodes that follow the policy, or keep it nearer past practice"),
     "history": (WITHHELD, "[two estimates disagree by {gap:.3g}|the actions change the logged "
         "returns in a way that the next state does not show], " + _HISTORY,
         "add to `state` what earlier steps did, such as the last actions or their total"),
 }
 # fmt: on
 
-OF_THE_POLICY = frozenset({"episodes", "strange", "endless", "actions", "support", "evidence"})
-"""These leave the log able to judge other policies, such as the baselines."""
-
-THIN = frozenset({"episodes", "actions", "support", "evidence"})
+THIN = frozenset({"episodes", "actions", "support", "evidence", "estimators"})
 """More episodes of the policy would lift these."""
+
+OF_THE_POLICY = THIN | {"strange", "endless"}
+"""These leave the log able to judge other policies, such as the baselines."""
 
 FINAL = OF_THE_POLICY | {"training-log", "determined", "history"}
 """No one's word can make up for these, so they cannot be accepted."""

@@ -63,7 +63,7 @@ def compare(
         leaves = of.far_share(other.in_like_states) > MAX_FAR
         return None if leaves else value_of(of, other, fitted, logger)
 
-    value = value_of(of, target, fitted, logger, resample=True)._replace(far=of.far_share(ask))
+    value = value_of(of, target, fitted, logger, thorough=True)._replace(far=of.far_share(ask))
     always = {x: value_of_other(y) for x, y in _fixed_actions(of).items()} if baselines else {}
     return Comparison(
         episodes.units, float(episodes.weight.sum()), episodes.bounds(), value,

@@ -54,6 +54,11 @@ class EpisodeIndex:
             products[rows] = products[rows - 1] * self.discounts[rows - 1]
         return products
 
+    @property
+    def typical_value(self) -> float:
+        """Of the logger, if each row were drawn afresh."""
+        return float(self.log.cost.mean() / max(1 - self.discounts.mean(), 1 / len(self.steps)))
+
     def returns(self, values: np.ndarray) -> np.ndarray:
         """From each row [N] to its episode's end. After a time-out, the `values` [M] go on."""
         log, inner = self.log, np.ones(len(self.discounts), bool)

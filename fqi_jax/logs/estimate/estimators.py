@@ -1,7 +1,7 @@
 """The ways to solve for a policy's values. Each takes a policy that the log supports.
 
 LSTD corrects the features' bias, but can run away. The forest cannot, but is biased towards the
-logger's value.
+logger's value. Networks are neither, but are slower and less steady.
 """
 
 import functools
@@ -10,18 +10,25 @@ from collections.abc import Callable
 import numpy as np
 
 from fqi_jax.logs.estimate.evidence import Evidence
-from fqi_jax.logs.estimate.fqe import FittedQ, fit_q
+from fqi_jax.logs.estimate.fqe import FittedQ, cross_fit_q, fit_q
 from fqi_jax.logs.estimate.lstd import FeatureEquation, TableEquation
+from fqi_jax.logs.estimate.networks import Ensemble, fit_networks
 from fqi_jax.logs.estimate.solution import Equation, Solution
 from fqi_jax.logs.estimate.target import TargetPolicy
-from fqi_jax.logs.estimate.thresholds import MIN_PATHS, MIN_ROWS, UNDRAWN
+from fqi_jax.logs.estimate.thresholds import CROSS_FITTED, DEPARTURES, MIN_PATHS, MIN_ROWS, UNDRAWN
+from fqi_jax.models import Adaptive
 
 Estimator = Callable[..., Solution]
 """It takes the `counts` [E] of a resample."""
 
 
 def fitted_values(of: Evidence, policy: TargetPolicy) -> FittedQ | None:
-    return None if of.is_table else fit_q(of.behaviour, of.obs, policy, of.discount, of.seed)
+    if of.is_table:
+        return None
+    # A row that counts many decisions cannot be held out, and is seldom learnt by heart.
+    if of.forest is None and len(of.log.cost) >= CROSS_FITTED and (of.log.copies == 1).all():
+        return cross_fit_q(of.behaviour, of.obs, policy, of.seed)
+    return fit_q(of.behaviour, of.obs, policy, of.discount, of.seed)
 
 
 def lstd(
@@ -52,38 +59,49 @@ def lstd(
 
 
 def forest(
-    of: Evidence, policy: TargetPolicy, fitted: FittedQ | None, counts: np.ndarray | None = None
-) -> Solution:
-    """The forest's values; or the fitted ones, plus the forest's mean of their residuals."""
+    of: Evidence, policy: TargetPolicy, fitted: FittedQ | Ensemble | None,
+    counts: np.ndarray | None = None,
+) -> Solution:  # fmt: skip
+    """The forest's values; or the fitted ones, plus the forest's mean of their residuals, which is
+    doubly robust (Kallus and Uehara, 2022)."""
     log, trees = of.log, of.forest
     assert trees is not None
     equation = trees.equation(policy, None if counts is None else counts[log.episode] + UNDRAWN)
-    values, cost = np.zeros(log.size), log.cost
-    if fitted is not None:
+    values, cost, members = np.zeros(log.size), log.cost, None
+    if isinstance(fitted, Ensemble):
+        values, cost = fitted.values.mean(0), cost - fitted.logged.mean(0)
+        members = fitted.values, of.discounts * fitted.values[:, log.then] - fitted.logged
+        equation.method = "networks with the forest"
+    elif fitted is not None:
         values = np.add(*_expected(of, policy, fitted.q))
         cost = cost - fitted.q[log.now, log.action.codes]
         equation.method = "fitted values with the forest"
     values = values + equation.values(cost + of.discounts * values[log.then])
     importance = of.importance(policy) + policy.left_over[log.now]
     residual, error = trees.residuals(cost + of.discounts * values[log.then])
-    # One allowance for empty cells is enough.
-    return Solution(of.episodes, equation, values, residual, importance, 0 if fitted else error)
+    error = 0 if fitted else error  # one allowance for empty cells is enough
+    return Solution(of.episodes, equation, values, residual, importance, error, members)
 
 
 def all_that_suit(
-    of: Evidence, policy: TargetPolicy, fitted: FittedQ | None
+    of: Evidence, policy: TargetPolicy, fitted: FittedQ | None, thorough: bool
 ) -> list[tuple[Solution, Estimator]]:
-    """The most trusted first: the forest beside LSTD; or where that fails, or states recur, beside
-    its own correction of the fitted values."""
-    ways = [
-        functools.partial(x, of, policy, y)
-        for x, y in ((lstd, fitted), (forest, None), (forest, fitted))
-    ]
+    """The most trusted first. Only a `thorough` estimate trains networks."""
+
+    def solved(way: Estimator, start: FittedQ | Ensemble | None) -> tuple[Solution, Estimator]:
+        way = functools.partial(way, of, policy, start)
+        return way(), way
+
     if of.forest is None:
-        return [(ways[0](), ways[0])]
-    if not of.forest.recurring and is_sound(of, solved := ways[0]()):
-        return [(solved, ways[0]), (ways[1](), ways[1])]
-    return [(way(), way) for way in ways[1:]]
+        return [solved(lstd, fitted)]
+    plain = solved(forest, None)
+    if of.forest.recurring:
+        return [plain, solved(forest, fitted)]
+    found = [linear] if is_sound(of, (linear := solved(lstd, fitted))[0]) else []
+    departures = plain[0].at_starts[1].rows @ (of.discounts * (1 - of.behaviour.of_logged()))
+    if thorough and departures > DEPARTURES and len(of.log.action.names) <= Adaptive.max_actions:
+        found.append(solved(forest, fit_networks(of, policy)))
+    return [*(found or [solved(forest, fitted)]), plain]
 
 
 def least_biased(of: Evidence, policy: TargetPolicy, fitted: FittedQ | None) -> Solution:

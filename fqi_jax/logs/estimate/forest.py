@@ -37,8 +37,8 @@ class Forest:
         self.rows = [*(every[log.action.codes[every] == a] for a in range(self.actions)), every]
 
         # The logger's returns show which columns matter, and its one-step targets where to split.
-        typical = log.cost.mean() / max(1 - self.discounts.mean(), 1 / len(episodes.steps))
-        logger = self._grow(every, episodes.returns(np.full(log.size, typical)), t.LOGGER_LEAF_ROWS)
+        returns = episodes.returns(np.full(log.size, episodes.typical_value))
+        logger = self._grow(every, returns, t.LOGGER_LEAF_ROWS)
         later = np.mean([tree.predict(self.obs, check_input=False) for tree, _ in logger], 0)
         target = log.cost + self.discounts * later[self.state[log.then]]
         self.trees = [*(self._grow(rows, target, t.LEAF_ROWS) for rows in self.rows[:-1]), logger]

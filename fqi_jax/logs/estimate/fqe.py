@@ -13,6 +13,7 @@ from fqi_jax.logs.estimate.target import TargetPolicy
 from fqi_jax.logs.estimate.thresholds import CHUNK, LEAST_PENALTY, NEGLIGIBLE, WEAKER
 from fqi_jax.logs.fit.candidate import run
 from fqi_jax.logs.nuisance.behaviour import BehaviourPolicy
+from fqi_jax.logs.nuisance.regression import folds
 from fqi_jax.models import Adaptive
 from fqi_jax.models.tiles import over_rows, tile_rows
 
@@ -34,17 +35,28 @@ class FittedQ(NamedTuple):
         return lambda states: np.concatenate([own[states], self.features[states]], 1), penalty
 
 
-def fit_q(
-    logger: BehaviourPolicy, obs: np.ndarray, policy: TargetPolicy, discount: float, seed: int
+def cross_fit_q(
+    logger: BehaviourPolicy, obs: np.ndarray, policy: TargetPolicy, seed: int
 ) -> FittedQ:
-    """Whatever chance `policy` leaves over goes to the logger's own choice."""
+    """For single decisions: each half's values from the other half. A model that has seen a rare
+    action's row leaves no residual there, and so nothing to correct its bias with."""
+    log = logger.log
+    half = folds(log.episode, log.row_weight, 2, seed) == 0
+    first, second = (fit_q(logger, obs, policy, 0, seed, rows) for rows in (half, ~half))
+    seen = np.bincount(log.now, half, log.size) > 0
+    return first._replace(q=np.where(seen[:, None], second.q, first.q))
+
+
+def fit_q(
+    logger: BehaviourPolicy, obs: np.ndarray, policy: TargetPolicy, discount: float, seed: int,
+    rows: np.ndarray | bool = True,
+) -> FittedQ:  # fmt: skip
+    """On some `rows` [N]. Whatever chance `policy` leaves over goes to the logger's own choice."""
     log, actions = logger.log, len(logger.log.action.names)
     if actions > Adaptive.max_actions:
         nothing = np.zeros((len(obs), actions), np.float32)
         return FittedQ(nothing, np.tanh(obs), np.ones(obs.shape[1]))
-    chances = logger() * policy.left_over[:, None]
-    np.add.at(chances, (np.arange(len(obs))[:, None], policy.action), policy.chance)
-    weight = logger.fitting_weights()
+    chances, weight = policy.chances(logger()), logger.fitting_weights() * rows
     data, rate = log.but(weight=weight).encoded(obs, discount)
     problem = Problem.of(data, "log", model=Adaptive(0), discount=rate)
     result = run(problem, data, seed, chances[log.then].astype(data.cost.dtype))

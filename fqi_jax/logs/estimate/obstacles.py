@@ -52,6 +52,17 @@ def of_model(found: PolicyValue, low: float, high: float) -> Diagnostic | None:
     return None
 
 
+def of_estimators(intervals: dict[str, tuple[float, float]], logged: float) -> Diagnostic | None:
+    """Whether two have no value in common. The forest is expected to fall short of the others, on
+    the side of the `logged` value."""
+    (_, (low, high)), *others = intervals.items()
+    for method, (bottom, top) in others:
+        ends = (min(low, logged), max(high, logged)) if method == "forest" else (low, high)
+        if max(bottom - ends[1], ends[0] - top) > t.ROUNDING * max(map(abs, ends)):
+            return doubt("estimators", first=next(iter(intervals)), second=method)
+    return None
+
+
 def of_width(low: float, high: float, bounds: tuple[float, float]) -> Diagnostic | None:
     if high - low > t.WHOLE_RANGE * (possible := bounds[1] - bounds[0]) > 0:
         return doubt("evidence", share=(high - low) / possible)

@@ -43,6 +43,8 @@ class Solution:
     residual: np.ndarray  # [N]
     importance: np.ndarray  # [N], the policy's chance of the row's action over the logger's
     borrowing_error: float = 0  # of one decision's value, if other states' rows stand in for it
+    # If it corrects the mean of K fits: each one's values [K, M], and Bellman errors [K, N].
+    members: tuple[np.ndarray, np.ndarray] | None = None
 
     @functools.cached_property
     def at_starts(self) -> tuple[Statistic, Shares]:
@@ -70,6 +72,9 @@ class Solution:
         )  # fmt: skip
         if log.clustered:
             found = self._for_few_clusters(found, shares)
+        if self.members is not None:
+            values, errors = self.members
+            found = found.with_spread(values @ mass + errors @ shares.rows)
         return found, shares
 
     def _for_few_clusters(self, found: Statistic, shares: Shares) -> Statistic:

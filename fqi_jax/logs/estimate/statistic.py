@@ -33,6 +33,12 @@ class Statistic(NamedTuple):
             draws, apart * (self.bias + other.bias), 2 * min(self.freedom, other.freedom),
         )  # fmt: skip
 
+    def with_spread(self, estimates: np.ndarray) -> "Statistic":
+        """With the variance among a few `estimates` too, and Satterthwaite's (1946) freedom."""
+        spread = float(estimates.var(ddof=1))
+        freedom = (len(estimates) - 1) * (1 + min(self.variance / (spread + 1e-300), 1e6)) ** 2
+        return self._replace(hidden=self.hidden + spread, freedom=min(self.freedom, freedom))
+
     @property
     def variance(self) -> float:
         seen = self.influence @ self.influence if self.draws is None else self.draws.var(ddof=1)

@@ -32,6 +32,12 @@ class TargetPolicy(NamedTuple):
         """That it takes each row's [N] action."""
         return (self.chance[log.now] * (self.action[log.now] == log.action.codes[:, None])).sum(1)
 
+    def chances(self, logger: np.ndarray) -> np.ndarray:
+        """Of every action [M, A]. What it leaves over goes by the `logger`'s chances [M, A]."""
+        chances = logger * self.left_over[:, None]
+        np.add.at(chances, (np.arange(len(logger))[:, None], self.action), self.chance)
+        return chances
+
     def in_like_states(self, _: Log, like: np.ndarray) -> "TargetPolicy":
         """An `Ask`, for a policy that is known only in the logged states."""
         return TargetPolicy(self.action[like], self.chance[like])

@@ -32,6 +32,8 @@ LOOP_ROWS = 20
 
 # LSTD. Rows whose features are in memory at once.
 CHUNK = 4096
+# Single decisions are cross-fitted from so many rows. On fewer the model is nearly a constant.
+CROSS_FITTED = 200
 # A correction pays a tenth of the model's own penalties, but no less than this many rows.
 WEAKER, LEAST_PENALTY = 10, 0.3
 # A feature is dropped if all the rows together weigh this little beside its penalty.
@@ -45,11 +47,18 @@ LEAF_ROWS, LOGGER_LEAF_ROWS = 2, 10
 JITTER = 1e-3
 # Beside a cell's own rows, leaves count for so many, times the share whose next states differ.
 BORROWED_ROWS = 2
-# After so many discounted departures from the logger, the forest may show only half of a gain:
-# beside LSTD, which has no such bias; and without it, where this is about the worst measured.
-HALVING = {True: 15, False: 5}
 # The weight of an episode that a resample leaves out, so that no leaf is empty.
 UNDRAWN = 1e-6
+
+# The networks. With fewer departures from the logger in an episode, the forest has little bias.
+DEPARTURES = 1.0
+# Wider ones, or more of them, were no closer for their time.
+NETWORKS, HIDDEN, NETWORK_INPUTS, RATE, BATCH = 4, (32, 32), 64, 4e-3, 128
+# A round backs up so many runs of so many rows. Values need a few rounds for each step of the
+# horizon, but a small log is soon learnt by heart.
+RUNS, RUN, ROUNDS, ROWS_PER_ROUND = 384, 8, (60, 400), 50
+# The sigmoid's ends lie so many of the returns' deviations from their mean, at least and at most.
+LINK_ENDS = 0.1, 1e3
 
 # Influence. A row with this leverage has a residual of 0, whatever happened.
 ALONE = 0.99

@@ -13,7 +13,7 @@ from fqi_jax.logs.estimate.logged_paths import doubly_robust, unexplained_gain
 from fqi_jax.logs.estimate.solution import Solution
 from fqi_jax.logs.estimate.statistic import Statistic, pooled
 from fqi_jax.logs.estimate.target import TargetPolicy
-from fqi_jax.logs.estimate.thresholds import ENDLESS, HALVING
+from fqi_jax.logs.estimate.thresholds import ENDLESS
 
 
 class PolicyValue(NamedTuple):
@@ -40,21 +40,18 @@ class PolicyValue(NamedTuple):
 
 def value_of(
     of: Evidence, policy: TargetPolicy, fitted: FittedQ | None, logger: Solution,
-    resample: bool = False,
+    thorough: bool = False,
 ) -> PolicyValue:  # fmt: skip
+    """Baselines are many, so they are not `thorough`: no networks, resamples or periods."""
     log, kept = of.log, of.supported(policy)
-    (solved, solve), *others = ways = estimators.all_that_suit(of, kept, fitted)
+    (solved, solve), *others = estimators.all_that_suit(of, kept, fitted, thorough)
     value, shares = solved.at_starts
-    if resample and of.resamples and log.period is None:
+    if thorough and of.resamples and log.period is None:
         refits = (solve(counts).values[of.episodes.start] for counts in of.resampled(shown=True))
         value = value._replace(draws=_resampled_means(of, refits))
     estimates = {solved.equation.method: value} | {
         x.equation.method: x.at_starts[0] for x, _ in others
     }
-    if of.forest is not None and not of.forest.recurring:
-        forest = next(x for x, _ in ways if x.equation.method == "forest")
-        halving = HALVING[solved.equation.extrapolates]
-        estimates["forest, bias-corrected"] = _bias_corrected(of, forest, logger, halving)
 
     lost, importance, size = kept.left_over[log.now], solved.importance, np.abs(shares.rows)
     unknown = lost + (of.behaviour.chances.sum(1) == 0)[of.behaviour.group[log.then]]
@@ -67,7 +64,7 @@ def value_of(
     return PolicyValue(
         estimates, second_opinion, unexplained_gain(logger, importance), effective,
         float(matching @ log.copies), of.discount == 1 and not ends,
-        gain_by_period(solved, logger) if resample else (), needed,
+        gain_by_period(solved, logger) if thorough else (), needed,
         float(np.average(matching, weights=log.row_weight)), modelled,
         float(np.average(lost, weights=log.row_weight)),
         float(size @ unknown.clip(max=1) / size.sum()), float(shares.borrowed / decisions),
@@ -102,17 +99,8 @@ def pooled_value(folds: Sequence[PolicyValue], shares: np.ndarray) -> PolicyValu
     return PolicyValue(
         estimates, pooled(second, shares), pooled(unexplained, shares),
         1 / (shares**2 @ (1 / np.array(effective))), sum(matching), any(endless),
-        [x for fold in periods for x in fold],        *(float(shares @ x) for x in means),
+        [x for fold in periods for x in fold], *(float(shares @ x) for x in means),
     )  # fmt: skip
-
-
-def _bias_corrected(of: Evidence, forest: Solution, logger: Solution, halving: float) -> Statistic:
-    """Where the policy departs from the logger, the forest jumps to other rows' states, which are
-    the logger's. So it misses more of the gain, or the harm, with each departure."""
-    value, shares = forest.at_starts
-    gap = value.value - of.episodes.share @ logger.values[of.episodes.start]
-    departures = shares.rows @ (of.discounts * (1 - of.behaviour.of_logged()))
-    return value._replace(value=value.value + gap * departures / halving)
 
 
 def _resampled_means(of: Evidence, outcomes: Iterable[np.ndarray]) -> np.ndarray:

@@ -126,13 +126,16 @@ class Intervals:
         clear = abs(misfit.value) > DISAGREE * misfit.error
         return self.gain(found.policy, found.logged, misfit.value if clear else 0)
 
-    def obstacle(self, found: PolicyValue) -> Diagnostic | None:
+    def obstacle(self, found: PolicyValue, logged: Statistic) -> Diagnostic | None:
         """Why this log cannot judge a policy, if it cannot."""
         low, high = self._span(list(found.estimates.values()))
         return (
             obstacles.of_size(self.units, self.clustered)
             or obstacles.of_evidence(found)
             or obstacles.of_model(found, low, high)
+            or obstacles.of_estimators(
+                {x: self._span([y]) for x, y in found.estimates.items()}, logged.value
+            )
             or obstacles.of_width(max(low, self.bounds[0]), min(high, self.bounds[1]), self.bounds)
         )
 
@@ -151,12 +154,8 @@ def judge(
 ) -> Judgement:  # fmt: skip
     """`given` is an obstacle that the log or the policy shows by itself. On its `training` log, a
     policy may be shown worse, but never better."""
-    policy, why, spending, always = (
-        found.policy,
-        given or read.obstacle(found.policy),
-        None,
-        found.always,
-    )
+    policy, spending, always = found.policy, None, found.always
+    why = given or read.obstacle(policy, found.logged)
     if spent is not None:
         room = BUDGET_ROUNDING * max(abs(budget or 0), abs(spent.logged.value))
         limit, spend = np.inf if budget is None else budget + room, read.of_spend(spent)
@@ -171,7 +170,7 @@ def judge(
 
     # The best of many fixed actions is partly lucky, so their intervals hold together.
     spoilt = why is not None and why.code not in OF_THE_POLICY
-    usable = [x for x, y in always.items() if not (spoilt or read.obstacle(y))]
+    usable = [x for x, y in always.items() if not (spoilt or read.obstacle(y, found.logged))]
     ranked = sorted(usable, key=lambda action: always[action].value.value)
     jointly, lead = dataclasses.replace(read, among=len(ranked)), None
     if ranked and not why:  # to beat the luckiest needs no correction, but to lose to it does
@@ -186,14 +185,16 @@ def judge(
     baselines = {x: (jointly.of(always[x]), y) for x, y in zip(ranked, gains, strict=True)}
     other, groups = None, {}
     if found.other is not None:
-        gap = read.gain(policy, found.other).unless(training or why or read.obstacle(found.other))
+        hindered = training or why or read.obstacle(found.other, found.logged)
+        gap = read.gain(policy, found.other).unless(hindered)
         other = read.of(found.other), gap
     for label, (episodes, own) in found.groups.items():  # what spoils the whole spoils its parts
         if isinstance(own, Diagnostic):
             gain = Gain(Interval(np.nan, np.nan, np.nan), Verdict.CANNOT_TELL, why or own)
         else:
             within = dataclasses.replace(read, units=own.units, among=len(found.groups))
-            gain = tempered(within.improvement(own)).unless(why or within.obstacle(own.policy))
+            hindered = why or within.obstacle(own.policy, own.logged)
+            gain = tempered(within.improvement(own)).unless(hindered)
         groups[label] = episodes, gain
     return Judgement(
         policy, read.of(policy), {x: read.value(y) for x, y in policy.estimates.items()},

@@ -68,7 +68,8 @@ def rule_for(log: Log, costs: Any, depth: int) -> Rule:
 
 def judged(found: Analysis, other: TargetPolicy) -> PolicyValue | None:
     value = None if found.judgement.improvement.obstacle else found.value_of(other)
-    return None if value is None or found.intervals.obstacle(value) else value
+    logged = found.comparison.logged
+    return None if value is None or found.intervals.obstacle(value, logged) else value
 
 
 def spend_of(found: Analysis, other: TargetPolicy) -> Interval | None:

@@ -1,0 +1,172 @@
+"""Fitted Q evaluation (Le, Voloshin and Yue, 2019) by a few small networks.
+
+They have no bias towards the logger. Each trains on its own resample of the episodes, so their
+spread shows where the log leaves the values open. Layer normalisation and a sigmoid over the
+possible returns keep them from running away. K counts the networks.
+"""
+
+import itertools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from fqi_jax._backend import running_on_host
+from fqi_jax.logs.estimate import thresholds as t
+from fqi_jax.logs.estimate.evidence import Evidence
+from fqi_jax.logs.estimate.target import TargetPolicy
+
+Layers = list[tuple[Any, Any]]
+
+ADAM = optax.scale_by_adam(b2=0.99)
+
+
+class Ensemble(NamedTuple):
+    values: np.ndarray  # [K, M], of the states under the policy
+    logged: np.ndarray  # [K, N], of the rows' own actions
+
+
+class _Link(NamedTuple):
+    """From outputs to values in standard units. At 0 it has the value 0 and the slope 1."""
+
+    low: Any
+    high: Any
+
+    def __call__(self, outputs: jax.Array) -> jax.Array:
+        span, low, high = self.high - self.low, self.low, self.high
+        return low + span * jax.nn.sigmoid(jnp.log(-low / high) - outputs * span / (low * high))
+
+
+class _Runs(NamedTuple):
+    """Runs of consecutive rows, as [place in the run, run, ...]."""
+
+    obs: Any
+    next_obs: Any
+    taken: Any  # one-hot
+    next_chances: Any
+    cost: Any
+    discount: Any
+    trace: Any  # the share of this row's error that the row before it inherits
+    weight: Any
+
+
+def fit_networks(of: Evidence, policy: TargetPolicy) -> Ensemble:
+    log, rng, obs = of.log, np.random.default_rng(of.seed), _inputs(of)
+    chances = _widened(policy.chances(of.behaviour()))
+    returns = of.episodes.returns(np.full(log.size, of.episodes.typical_value))
+    middle, unit = returns.mean(), returns.std() or 1.0
+    low, high = np.abs((np.array(of.episodes.bounds()) - middle) / unit).clip(*t.LINK_ENDS)
+    link = _Link(np.float32(-low), np.float32(high))
+    # Retrace (Munos et al., 2016): real paths carry the values for as long as the policy agrees.
+    agrees = (of.importance(policy) / of.ratio + policy.left_over[log.now]).clip(max=1)
+    columns = [
+        x.astype(np.float32)
+        for x in (
+            (log.cost - middle * (1 - of.discounts)) / unit, of.discounts,
+            agrees * ~log.opens * of.ratio / of.ratio.max(), of.behaviour.fitting_weights(),
+        )
+    ]  # fmt: skip
+    rounds = int(np.clip(len(log.cost) // t.ROWS_PER_ROUND, *t.ROUNDS))
+    firsts = np.stack([_resample(rng, log.units, rounds) for _ in range(t.NETWORKS)], 1)
+    layers = _initial(rng, [obs.shape[1], *t.HIDDEN, chances.shape[1] + 1])
+    one_hot = np.eye(chances.shape[1], dtype=np.float32)
+
+    with running_on_host():
+        zeros = jax.tree.map(np.zeros_like, layers)
+        moments = optax.ScaleByAdamState(np.zeros(t.NETWORKS, np.int32), zeros, zeros)
+        for done, first in enumerate(firsts):
+            rows = (first[:, None] + np.arange(t.RUN)[:, None]) % len(log.cost)
+            now, then = log.now[rows], log.then[rows]
+            runs = _Runs(
+                obs.take(now, 0), obs.take(then, 0), one_hot.take(log.action.codes[rows], 0),
+                chances.take(then, 0), *(x[rows] for x in columns),
+            )  # fmt: skip
+            rate = np.float32(t.RATE * (1 - done / rounds))
+            layers, moments = _round(layers, moments, runs, link, rate)
+
+        found = Ensemble(*(np.empty((t.NETWORKS, n)) for n in (log.size, len(log.cost))))
+        for start in range(0, log.size, t.CHUNK):
+            states = np.arange(start, start + t.CHUNK).clip(max=log.size - 1)
+            q = middle + unit * np.asarray(_values(layers, obs[states], link), float)
+            rows = np.flatnonzero((start <= log.now) & (log.now < start + t.CHUNK))
+            found.values[:, states] = (q * chances[states]).sum(-1)
+            found.logged[:, rows] = q[:, log.now[rows] - start, log.action.codes[rows]]
+    return found
+
+
+def _inputs(of: Evidence) -> np.ndarray:
+    """Those that matter most to the forest, with their tails drawn in."""
+    assert of.forest is not None
+    obs = np.arcsinh(of.obs[:, np.argsort(-of.forest.importance)[: t.NETWORK_INPUTS]])
+    return _widened((obs - obs.mean(0)) / obs.std(0).clip(1e-6))
+
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    """With spare columns, so that most logs share one compiled program."""
+    return np.pad(array.astype(np.float32), [(0, 0), (0, -array.shape[1] % 8)])
+
+
+def _resample(rng: np.random.Generator, units: np.ndarray, rounds: int) -> np.ndarray:
+    """The first row of each run [rounds, runs], by the Bayesian bootstrap (Rubin, 1981)."""
+    weight = rng.exponential(size=units.max() + 1)[units]
+    counts = rng.multinomial(rounds * t.RUNS, weight / weight.sum())
+    return rng.permutation(np.repeat(np.arange(len(units)), counts)).reshape(rounds, -1)
+
+
+def _initial(rng: np.random.Generator, sizes: list[int]) -> Layers:
+    """He's scale, and a last layer of zeros."""
+    shapes = [(t.NETWORKS, *x) for x in itertools.pairwise(sizes)]
+    kernels = [rng.normal(0, (2 / x[1]) ** 0.5, x).astype(np.float32) for x in shapes]
+    kernels[-1] *= 0
+    return [(x, np.zeros_like(x[:, 0])) for x in kernels]
+
+
+def _outputs(layers: Layers, obs: jax.Array) -> jax.Array:
+    """[B, A]. One head serves every action, so a rare one starts from the state's value."""
+    *hidden, (kernel, bias) = layers
+    for weights, shift in hidden:
+        obs = jax.nn.relu(jax.nn.standardize(obs @ weights + shift[None], algorithm="stable"))
+    heads = obs @ kernel + bias[None]
+    return heads[:, :1] + heads[:, 1:]
+
+
+@jax.jit
+def _values(layers: Layers, obs: jax.Array, link: _Link) -> jax.Array:
+    return link(jax.vmap(_outputs, (0, None))(layers, obs))
+
+
+@jax.jit
+def _round(layers: Layers, moments: Any, runs: _Runs, link: _Link, rate: Any) -> tuple[Layers, Any]:
+    """One backup of each network, and one pass of Adam over its rows."""
+
+    def one(own: tuple[Layers, Any, _Runs]) -> tuple[Layers, Any]:
+        layers, moments, runs = own
+        rows = runs.obs, runs.taken, _targets(layers, runs, link), runs.weight
+        batches = [x.reshape(-1, t.BATCH, *x.shape[2:]) for x in rows]
+        return jax.lax.scan(update, (layers, moments), batches)[0]
+
+    def update(state: tuple[Layers, Any], batch: list[jax.Array]) -> tuple[Any, None]:
+        (layers, moments), (obs, taken, target, weight) = state, batch
+        outputs, pullback = jax.vjp(lambda x: (_outputs(x, obs) * taken).sum(1), layers)
+        slope = weight * (link(outputs) - target)  # of log-loss, up to a factor
+        step, moments = ADAM.update(pullback(slope)[0], moments)
+        return (optax.tree.add_scale(layers, -rate, step), moments), None
+
+    return jax.lax.map(one, (layers, moments, runs))
+
+
+def _targets(layers: Layers, runs: _Runs, link: _Link) -> jax.Array:
+    both = jnp.stack([runs.obs, runs.next_obs])
+    q = link(_outputs(layers, both.reshape(-1, both.shape[-1]))).reshape(2, *runs.taken.shape)
+    own = (q[0] * runs.taken).sum(-1)
+    error = runs.cost + runs.discount * (q[1] * runs.next_chances).sum(-1) - own
+
+    def inherit(later: jax.Array, row: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+        error, discount, trace = row
+        return trace * (total := error + discount * later), total
+
+    rows = error, runs.discount, runs.trace
+    errors = jax.lax.scan(inherit, jnp.zeros_like(own[0]), rows, reverse=True)[1]
+    return (own + errors).clip(link.low, link.high)
