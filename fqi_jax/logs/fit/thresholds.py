@@ -10,9 +10,9 @@ RANDOM_FEATURES = 512
 MATTERS = 0.1
 # Multi-step targets are tried if this share of the rows that look ahead have a next row.
 LINKED = 0.6
-# The steps of `multi-step`; and those of `near-logger`, with its least caution. With fewer, or half
-# the caution, a lander still flew worse than its logger.
-N_STEP, NEAR_STEPS, NEAR_CAUTION = 2, 8, 1.0
+# The steps of `multi-step`; and those of `near-logger`, with its least caution. With more steps it
+# gains less on most logs, and with less caution it gained far less on a lander.
+N_STEP, NEAR_STEPS, NEAR_CAUTION = 2, 4, 2.0
 
 # A log is narrow if its logger never takes this share of the actions, in the mean row. In so
 # few columns, a tree draws that edge closely.
