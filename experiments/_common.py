@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import scipy.stats
 
 import fqi_jax as fj
 from fqi_jax import plots
@@ -29,6 +30,14 @@ def publish(name: str, rows: Any = None, figure: Any = None) -> None:
 
 def published(name: str) -> list[dict[str, Any]]:
     return pd.read_csv(_table(name)).to_dict("records")
+
+
+def share(hits: pd.Series) -> str:
+    """With Wilson's interval."""
+    if not len(hits):
+        return "-"
+    low, high = scipy.stats.binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
+    return f"{hits.sum()} of {len(hits)} [{low:.0%}, {high:.0%}]"
 
 
 def show(title: str, summaries: list[dict[str, Any]]) -> None:

@@ -14,11 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.stats
 
 import fqi_jax as fj
 from experiments import panels
-from experiments._common import publish, workspace
+from experiments._common import publish, share, workspace
 from experiments.problems import DEVELOPMENT, Advice, Simulator
 from experiments.problems.scoring import gains
 from experiments.tables.methods import ROLES, as_advice
@@ -127,13 +126,6 @@ def perform(run: Run) -> list[dict[str, Any]]:
     ]
 
 
-def _share(hits: pd.Series) -> str:
-    if not len(hits):
-        return "-"
-    low, high = scipy.stats.binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
-    return f"{hits.sum()} of {len(hits)} [{low:.0%}, {high:.0%}]"
-
-
 def summary(runs: pd.DataFrame) -> str:
     verdict = runs.verdict.fillna("")
     runs = runs.assign(
@@ -147,14 +139,14 @@ def summary(runs: pd.DataFrame) -> str:
         lines = {
             " ".join(key): {
                 "cannot tell": f"{(~own.told).sum()} of {len(own)}",
-                "holds, of the others": _share(own.holds[own.told]),
+                "holds, of the others": share(own.holds[own.told]),
                 "better": own.better.sum(),
             }
             for key, own in groups
         }
         return pd.DataFrame(lines).T.to_string()
 
-    harmless = f"Better, though truly no better: {_share(gain.better[gain.truth <= 0])}"
+    harmless = f"Better, though truly no better: {share(gain.better[gain.truth <= 0])}"
     tables = table(values.groupby(["policy", "problem"])), table(runs.groupby(["interval"]))
     return "\n\n".join([*tables, harmless])
 

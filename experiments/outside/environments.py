@@ -1,60 +1,30 @@
 """Others' simulators, each with a logger of ours."""
 
 import functools
-import runpy
-import sys
-import types
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax.experimental.ode import odeint
 from numpy.random import Generator
 
-from experiments.outside.tables import packaged
-from experiments.problems.scoring import HORIZON_WEIGHT
-from experiments.problems.simulator import Advice, Outcome, Simulator, State, habit
-from experiments.tables.cases import Case, Measured
-
-SCORING_SEED, LOGGER_REPEATS = 987_654, 5
+from experiments.outside import applied
+from experiments.outside.base import Outside, Planned, theirs
+from experiments.outside.sepsis import Sepsis
+from experiments.problems.simulator import Outcome, State
 
 
-class Outside(Simulator):
-    """Columns that start with an underscore hold the simulator's own state, and are not logged."""
-
-    log_steps, scoring_episodes = 200, 200
-
-    @functools.cached_property
-    def columns(self) -> list[str]:
-        return [x for x in self.start(np.random.default_rng(0), 1) if not x.startswith("_")]
-
-    def measure(self, policy: Advice, seed: int = SCORING_SEED) -> Measured:
-        rng, total = np.random.default_rng(seed), np.zeros(self.scoring_episodes)
-        s, ids = self.start(rng, len(total)), np.arange(len(total))
-        for t in range(int(np.log(HORIZON_WEIGHT) / np.log(self.discount)) + 1):
-            changed, reward, done = self.step(rng, s, policy({x: s[x] for x in self.columns}))
-            total[ids] += self.discount**t * reward
-            s, ids = {name: x[~done] for name, x in (s | changed).items()}, ids[~done]
-            if not len(ids):
-                break
-        return {"value": total.mean(), "scoring_error": total.std() / np.sqrt(len(total))}
-
-    @functools.cached_property
-    def logger_value(self) -> float:
-        logger = self.logged_policy(np.random.default_rng(SCORING_SEED))
-        seeds = range(SCORING_SEED, SCORING_SEED + LOGGER_REPEATS)
-        return float(np.mean([self.measure(logger, seed)["value"] for seed in seeds]))
-
-
-class Taxi(Outside):
+class Taxi(Planned):
     """Gymnasium's. The logger drives straight at its goal, walls or not, or half the time at
     random."""
 
     actions = "south", "north", "east", "west", "pick up", "drop off"
-    discount, scoring_episodes = 0.95, 4000
+    discount, explore, scoring_episodes, draws = 0.95, 0.5, 4000, 1
 
     def __init__(self) -> None:
         from gymnasium.envs.toy_text.taxi import TaxiEnv
@@ -71,6 +41,13 @@ class Taxi(Outside):
     def _at(self, number: np.ndarray) -> State:
         return {name: x[number] for name, x in self.shown.items()} | {"_number": number}
 
+    def every_state(self) -> State:
+        return self._at(np.arange(len(self.first)))
+
+    def number(self, s: State) -> np.ndarray:
+        every = pd.MultiIndex.from_arrays([*self.shown.values()])
+        return every.get_indexer(pd.MultiIndex.from_arrays([s[x] for x in self.shown]))
+
     def start(self, rng: Generator, n: int) -> State:
         return self._at(rng.choice(len(self.first), n, p=self.first))
 
@@ -78,23 +55,21 @@ class Taxi(Outside):
         _, then, reward, done = self.moves[s["_number"], a].T
         return self._at(then.astype(int)), reward, done > 0
 
-    def logger(self, s: State) -> np.ndarray:
+    def usual(self, s: State) -> np.ndarray:
         aboard = s["passenger"] == "aboard"
         stands = np.where(aboard, s["goal"], s["passenger"])
         down, across = (np.array([self.places[x] for x in stands]) - np.c_[s["row"], s["column"]]).T
-        usual = np.where(across, 2 + (across < 0), np.where(down, down < 0, 4 + aboard))
-        return habit(usual, self.actions, 0.5)
+        return np.where(across, 2 + (across < 0), np.where(down, down < 0, 4 + aboard))
 
 
 class Lander(Outside):
     """Gymnasium's. The logger is its heuristic pilot, but acts at random 60% of the time."""
 
-    actions, discount, log_steps = ("idle", "left", "main", "right"), 0.99, 500
+    actions, discount, explore, log_steps = ("idle", "left", "main", "right"), 0.99, 0.6, 500
     shown = "x", "y", "x_speed", "y_speed", "angle", "spin", "left_leg", "right_leg"
 
     def __init__(self) -> None:
-        # By its path, since the package around it imports pygame.
-        self.theirs = runpy.run_path(packaged("gymnasium", "gymnasium/envs/box2d/lunar_lander.py"))
+        self.theirs = theirs("gymnasium", "gymnasium/envs/box2d/lunar_lander.py")
         self.pilot = functools.partial(self.theirs["heuristic"], self.theirs["LunarLander"]())
 
     def _seen(self, observations: Any) -> State:
@@ -110,16 +85,17 @@ class Lander(Outside):
         seen, reward, done = zip(*steps, strict=True)
         return self._seen(seen), np.array(reward, float), np.array(done)
 
-    def logger(self, s: State) -> np.ndarray:
-        usual = [self.pilot(x) for x in np.column_stack([s[name] for name in self.shown])]
-        return habit(np.array(usual), self.actions, 0.6)
+    def usual(self, s: State) -> np.ndarray:
+        return np.array([self.pilot(x) for x in np.column_stack([s[name] for name in self.shown])])
+
+    reference = usual
 
 
 class Hiv(Outside):
     """Adams and others' equations, from whynot, in the setting of Ernst and others (2006). Rewards
     are in millions. The logger gives both drugs, but acts at random 60% of the time."""
 
-    actions, discount, scoring_episodes = ("none", "PI", "RTI", "both"), 0.98, 100
+    actions, discount, explore, scoring_episodes = ("none", "PI", "RTI", "both"), 0.98, 0.6, 100
     unhealthy = {  # noqa: RUF012
         "T1": 163_573, "T1_infected": 11_945, "T2": 5, "T2_infected": 46, "virus": 63_919,
         "immune": 24,
@@ -127,11 +103,9 @@ class Hiv(Outside):
     days = 5
 
     def __init__(self) -> None:
-        # whynot imports every simulator's dependencies, so this one runs on bare base classes.
         bases = dict.fromkeys(["BaseConfig", "BaseState", "BaseIntervention"], object)
-        bare = dict.fromkeys(["whynot", "whynot.dynamics"], types.SimpleNamespace(**bases))
-        with mock.patch.dict(sys.modules, bare):
-            self.theirs = runpy.run_path(packaged("whynot", "whynot/simulators/hiv/simulator.py"))
+        bare = dict.fromkeys(["whynot", "whynot.dynamics"], SimpleNamespace(**bases))
+        self.theirs = theirs("whynot", "whynot/simulators/hiv/simulator.py", bare)
         self.advance = jax.jit(self._advance)
 
     def _advance(self, logs: jax.Array, rti: jax.Array, pi: jax.Array) -> jax.Array:
@@ -155,16 +129,26 @@ class Hiv(Outside):
         reward = 1000 * new["immune"] - 0.1 * new["virus"] - 20_000 * (rti**2 + pi**2)
         return new, reward / 1e6, np.zeros(len(a), bool)
 
-    def logger(self, s: State) -> np.ndarray:
-        return habit(np.full(len(s["virus"]), 3), self.actions, 0.6)
+    def usual(self, s: State) -> np.ndarray:
+        return np.full(len(s["virus"]), 3)
+
+    def reference(self, s: State) -> np.ndarray:
+        """A threshold for each drug, from a small search. Far better policies exist."""
+        logs = np.log10(np.column_stack([s[name] for name in self.unhealthy]))
+        rti = logs @ [3.73, 0.99, -1.49, 12.34, 0.44, 0.25] > 36.91
+        return 2 * rti + (logs @ [15.33, 4.99, -1.31, 3.18, 2.16, 4.2] > 119.72)
 
 
-ENVIRONMENTS = {kind.__name__.lower(): functools.cache(kind) for kind in (Taxi, Lander, Hiv)}
-
-
-def case(name: str, rows: int, seed: int) -> tuple[Case, float]:
-    """With the logger's value."""
-    problem = ENVIRONMENTS[name]()
-    log = problem.log(rows, seed).filter(regex="^[^_]")
-    found = Case(log, problem.columns, problem.actions, problem.discount, problem.measure)
-    return found, problem.logger_value
+_KINDS = (
+    Taxi,
+    Lander,
+    Hiv,
+    Sepsis,
+    applied.Platelets,
+    applied.Ship,
+    applied.Glucose,
+    applied.Reservoir,
+)
+ENVIRONMENTS: dict[str, Callable[[], Outside]] = {
+    kind.__name__.lower(): functools.cache(kind) for kind in _KINDS
+}
