@@ -105,8 +105,9 @@ def _by_states(log: Log, config: FitConfig) -> tuple[str, ...]:
         return *(("trees",) if is_available() else ()), "adaptive", *table, "clone"
     longer = ("multi-step", "near-logger")[:: 1 if recur else -1] if _rows_follow_on(log) else ()
     plain = config.caution is None and log.spend is None and config.model == "auto"
-    network = ("neural",) if plain and not recur and _is_narrow(log) else ()
-    return *network, "adaptive", *longer, *table, "clone"
+    if plain and not recur and _is_narrow(log):
+        return "neural", *longer[:1], "adaptive", *longer[1:], "clone"
+    return "adaptive", *longer, *table, "clone"
 
 
 def _is_narrow(log: Log) -> bool:

@@ -34,14 +34,11 @@ def choose(shortlist: Shortlist, progress: bool = False, offset: float = 0) -> C
         name = _unless_beaten(
             [x for x in names if not causes.get(x)] or [names[0]], trials, caution
         )
-        # Only the fit to the whole log can show that its values do not settle. A table's are exact.
-        if (
-            causes.get(name) != {}
-            or name == "tabular"
-            or not (faults := shortlist.fit(name).faults)
-        ):
+        if causes.get(name) != {} or name == "tabular":  # whose values are exact
             break
-        causes[name] = {"fault": faults[0].finding}
+        causes[name] = _closer_look(name, shortlist, trials, shown)
+        if not causes[name]:
+            break
 
     notes, first = [], names[0]
     if name not in (first, "tabular") and causes.get(first):  # a table needs no excuse
@@ -76,8 +73,8 @@ def _unless_beaten(names: list[str], trials: dict[str, Trial], caution: float | 
         margin = MARGIN - (caution or 0) * ((name in TIMID) - (standing in TIMID))
         pairs = zip(trials[standing].figures, trials[name].figures, strict=True)
         gaps = [old - new for old, new in pairs]
-        # Only the paths show a bold fit drifting off the log. They lack the log's own noise.
-        if name == "near-logger" and standing not in CONSERVATIVE:
+        # Only the paths show a bolder fit drifting off the log. They lack the log's own noise.
+        if name == "clone" or (name == "near-logger" and standing not in CONSERVATIVE):
             return gaps[-1].value - margin * sum(x.variance for x in gaps) ** 0.5
         return min(x.value - margin * x.error for x in gaps)
 
@@ -96,15 +93,34 @@ def _distrust(
         return {"behind": gap.value}
     if "tabular" in trials and _blurs(trial, trials["tabular"]):
         return _denied(trial, shown)
-    # An estimate cannot be misled about a policy that stays in the log, whatever its values say.
+    # A policy that stays in the log may gain far more than the forest shows.
     ranks_first = trial.value.value <= min(trials[x].value.value for x in trials if x != "clone")
     stays = name in CONSERVATIVE or (trial.simulated is None and ranks_first)
     return _denied(trial, shown) if _overpromises(trial) and not stays else {}
 
 
-def _overpromises(trial: Trial) -> bool:
+def _closer_look(
+    name: str, shortlist: Shortlist, trials: dict[str, Trial], shown: Callable[[float], float]
+) -> dict[str, Any]:
+    """The causes for distrust that are slow to find, and so are sought only in the fit that stands.
+
+    Networks must bear out a network, which can learn noise by heart, and they have the last word on
+    the other conservative fit. Only the fit to the whole log shows whether its values settle.
+    """
+    trial = trials.get(name)
+    if trial and trial.by_networks and (name == "neural" or _overpromises(trial)):
+        assert trial.predicted is not None
+        value = trial.by_networks()
+        trials[name] = trial._replace(shortfall=value._replace(value=value.value - trial.predicted))
+        if _overpromises(trials[name], 0 if name == "neural" else SURE):
+            return _denied(trials[name], shown)
+    faults = shortlist.fit(name).faults
+    return {"fault": faults[0].finding} if faults else {}
+
+
+def _overpromises(trial: Trial, sure: float = SURE) -> bool:
     promised = 0 if trial.predicted is None else trial.logger.value - trial.predicted
-    return 0 < SHORTFALL * promised < trial.shortfall.value - SURE * trial.shortfall.error
+    return 0 < SHORTFALL * promised < trial.shortfall.value - sure * trial.shortfall.error
 
 
 def _blurs(fit: Trial, table: Trial) -> bool:

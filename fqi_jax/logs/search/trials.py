@@ -8,6 +8,7 @@ import numpy as np
 
 from fqi_jax.logs.estimate import estimators
 from fqi_jax.logs.estimate.evidence import Evidence
+from fqi_jax.logs.estimate.networks import fit_networks
 from fqi_jax.logs.estimate.statistic import Statistic, pooled
 from fqi_jax.logs.estimate.target import TargetPolicy, asking, target_of
 from fqi_jax.logs.fit import Shortlist
@@ -28,6 +29,8 @@ class Trial(NamedTuple):
     predicted: float | None  # by the fit itself; a clone predicts nothing
     shortfall: Statistic  # of that prediction, by the estimate that is trusted most
     logger: Statistic
+    # With paths, the value again by networks: slow, but not biased towards the logger.
+    by_networks: Callable[[], Statistic] | None = None
 
     @property
     def figures(self) -> list[Statistic]:
@@ -77,7 +80,7 @@ def _trial(
     advisor: Advisor, test: Log, of: Evidence, guide: np.ndarray, logger: Statistic
 ) -> Trial:
     target, episodes = target_of(advisor, test), of.episodes
-    solved = estimators.quickest(of, of.supported(target), guide)
+    solved = estimators.quickest(of, kept := of.supported(target), guide)
     own = _costs(advisor, test)[np.arange(test.size), target.likeliest]
     value, predicted = solved.at_starts[0], float(episodes.share @ own[episodes.start])
     shortfall = value._replace(value=value.value - predicted)
@@ -90,7 +93,10 @@ def _trial(
     if paths.far <= NEAR or on_paths.value > shortfall.value:
         shortfall = on_paths
 
-    return Trial(value, _mean(costs), predicted, shortfall, logger)
+    def by_networks() -> Statistic:
+        return estimators.forest(of, kept, fit_networks(of, kept)).at_starts[0]
+
+    return Trial(value, _mean(costs), predicted, shortfall, logger, by_networks)
 
 
 def _mean(sample: np.ndarray) -> Statistic:
@@ -111,6 +117,8 @@ def _pooled(trials: list[Trial]) -> Trial:
     def mean(parts: tuple) -> Any:
         if parts[0] is None or parts[-1] is None:
             return None
+        if callable(parts[0]):
+            return lambda: pooled([x() for x in parts], shares)
         return pooled(parts, shares) if isinstance(parts[0], Statistic) else float(shares @ parts)
 
     return Trial(*map(mean, zip(*trials, strict=True)))
