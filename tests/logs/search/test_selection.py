@@ -143,7 +143,7 @@ def trial(estimate, simulated=None, predicted=None, unit=0):
         ((5, 5, 5), (1,), (9,), None, [], "adaptive", None),
         ((5, 5, 5), (0.5,), (9,), None, [], "near-logger", None),
         ((5, 5, 5), (0, 4), (9,), None, [], "adaptive", None),  # the paths decide
-        ((5, 5, 5), (9,), (5, 0), None, [], "adaptive", None),  # but only for near-logger
+        ((5, 5, 5), (9,), (5, 0), None, [], "clone", None),
         ((5, 5, 5), (3.5,), (9,), 2, [], "near-logger", None),
         ((5, 5, 5), (7,), (9,), None, ["adaptive"], "near-logger", "warned that it broke, so"),
         ((5, 5, 5), (7,), (9,), None, ["adaptive", "near-logger"], "clone", "it broke, so"),
@@ -167,3 +167,24 @@ def test_the_rule(monkeypatch, first, near, clone, caution, faults, name, note):
     assert choice.name == name
     assert bool(choice.diagnostics) == bool(note)
     assert all(re.search(note, x.message) for x in choice.diagnostics)
+
+
+@pytest.mark.parametrize(
+    ("first", "supported", "kept"),
+    [
+        ("neural", -1, True),
+        ("neural", 1, False),
+        ("near-logger", 1, True),
+        ("near-logger", 5, False),
+    ],
+)
+def test_networks_have_the_last_word_on_a_conservative_fit(monkeypatch, first, supported, kept):
+    """It promises a gain of 20, of which the forest shows 2."""
+    vouched = trial(8, 8, -10)._replace(by_networks=lambda: trial(supported).value)
+    trials = {first: vouched, "clone": trial(9, unit=2)}
+    shortlist = Shortlist(drift(), DEFAULTS, tuple(trials))
+    monkeypatch.setattr(selection, "_tried", lambda *_: trials)
+    monkeypatch.setattr(shortlist, "fit", lambda x: Fitted(None, {}, []))
+    choice = selection.choose(shortlist)
+    assert choice.name == (first if kept else "clone")
+    assert [x.code for x in choice.diagnostics] == ([] if kept else ["fallback"])
