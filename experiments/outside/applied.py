@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.random import Generator
 from scipy.special import softmax
 
-from experiments.outside.base import Outside, Planned, theirs
+from experiments.outside.base import Outside, Planned, standing_in, theirs
 from experiments.outside.tables import packaged
 from experiments.problems.simulator import Outcome, State
 
@@ -149,7 +149,7 @@ class Glucose(Outside):
         for old, new in self.edits:
             source = source.replace(old, new)
         names: dict[str, Any] = {"__name__": "t1dpatient"}
-        with mock.patch.dict("sys.modules", pkg_resources=mock.MagicMock()):
+        with standing_in({"pkg_resources": mock.MagicMock()}):
             exec(source, names)
         self.slope = names["T1DPatient"].model
 

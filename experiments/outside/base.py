@@ -1,11 +1,12 @@
 """What others' simulators share: how they are loaded, logged and scored."""
 
 import abc
+import contextlib
 import functools
 import runpy
 import sys
+from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import numpy as np
 from scipy import sparse
@@ -18,10 +19,20 @@ from experiments.tables.cases import Case, Measured
 SCORING_SEED, LOGGER_REPEATS = 987_654, 5
 
 
+@contextlib.contextmanager
+def standing_in(modules: dict[str, Any]) -> Iterator[None]:
+    """Importing one of these packages would need all that its other simulators do."""
+    sys.modules.update(modules)
+    try:
+        yield
+    finally:
+        for name in modules:
+            del sys.modules[name]
+
+
 def theirs(package: str, path: str, stand_ins: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The names in one of a package's files. Importing the package would need all that its other
-    simulators do, so `stand_ins` take the place of those modules."""
-    with mock.patch.dict(sys.modules, stand_ins or {}):
+    """The names in one of a package's files."""
+    with standing_in(stand_ins or {}):
         return runpy.run_path(packaged(package, path))
 
 
@@ -53,9 +64,12 @@ class Outside(Simulator):
     def measure(self, policy: Advice) -> Measured:
         return self._rolled_out(lambda s: policy({x: s[x] for x in self.columns}), SCORING_SEED)
 
+    def scoring_starts(self, rng: np.random.Generator) -> State:
+        return self.start(rng, self.scoring_episodes)
+
     def _rolled_out(self, policy: Advice, seed: int) -> Measured:
         rng, total = np.random.default_rng(seed), np.zeros(self.scoring_episodes)
-        s, ids = self.start(rng, len(total)), np.arange(len(total))
+        s, ids = self.scoring_starts(rng), np.arange(len(total))
         for t in range(int(np.log(HORIZON_WEIGHT) / np.log(self.discount)) + 1):
             changed, reward, done = self.step(rng, s, policy(s))
             total[ids] += self.discount**t * reward

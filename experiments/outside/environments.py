@@ -24,7 +24,7 @@ class Taxi(Planned):
     random."""
 
     actions = "south", "north", "east", "west", "pick up", "drop off"
-    discount, explore, scoring_episodes, draws = 0.95, 0.5, 4000, 1
+    discount, explore, scoring_episodes, draws = 0.95, 0.5, 3000, 1
 
     def __init__(self) -> None:
         from gymnasium.envs.toy_text.taxi import TaxiEnv
@@ -40,6 +40,10 @@ class Taxi(Planned):
 
     def _at(self, number: np.ndarray) -> State:
         return {name: x[number] for name, x in self.shown.items()} | {"_number": number}
+
+    def scoring_starts(self, rng: Generator) -> State:
+        """Each of the 300 equally often, which makes a policy's value exact."""
+        return self._at(np.resize(np.flatnonzero(self.first), self.scoring_episodes))
 
     def every_state(self) -> State:
         return self._at(np.arange(len(self.first)))

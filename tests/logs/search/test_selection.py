@@ -148,7 +148,7 @@ def trial(estimate, simulated=None, predicted=None, unit=0):
         ((5, 5, 5), (7,), (9,), None, ["adaptive"], "near-logger", "warned that it broke, so"),
         ((5, 5, 5), (7,), (9,), None, ["adaptive", "near-logger"], "clone", "it broke, so"),
         ((0, 9, -10), (8,), (9,), None, [], "near-logger", "predicts -10, where .* about 9, so"),
-        ((0, 9, -10), (8, 8, -5), (4,), None, [], "clone", "predicts -10"),
+        ((0, 9, -10), (8, 8, -5), (3,), None, [], "clone", "predicts -10"),
         ((0, 9, -10), (8, 8, -15), (9,), None, [], "near-logger", "predicts -1[05]"),
         ((13, 9, 10), (13, 9), (9,), None, [], "clone", "trails the logger by 3 on"),
         ((0, 9, -10), (8,), (9,), 0, [], "adaptive", "do not trust its values"),
