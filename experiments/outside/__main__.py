@@ -10,7 +10,6 @@ It resumes, and copies of it share the work.
 """
 
 import functools
-import itertools
 import sys
 import warnings
 from collections.abc import Callable
@@ -26,8 +25,8 @@ from experiments.tables.methods import ROLES, as_advice, fit_peer
 
 ROWS = 20_000
 
-SEEDS = range(100, 105)
-"""No choice in the library was made on these logs."""
+SEEDS, LATER_SEEDS = range(100, 105), dict.fromkeys(["lander", "glucose"], range(110, 115))
+"""No choice in the library was made on these logs. Two problems' first ones did guide some."""
 
 LOSSES = "log", "squared"
 PEERS: dict[str, Callable[[Case], Advice]] = {
@@ -77,7 +76,8 @@ def main(only: list[str]) -> None:
     journal, estimates = (fj.Journal(workspace(name)) for name in ("outside", "verdicts"))
     runs = [
         {"problem": problem, "seed": seed, "method": method}
-        for problem, seed in itertools.product([*tables.TABLES, *ENVIRONMENTS], SEEDS)
+        for problem in [*tables.TABLES, *ENVIRONMENTS]
+        for seed in LATER_SEEDS.get(problem, SEEDS)
         for method in methods(problem)
     ]
     named = {x: {run[x] for run in runs} & {*only} for x in ("problem", "method")}

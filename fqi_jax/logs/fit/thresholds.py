@@ -19,9 +19,9 @@ N_STEP, NEAR_STEPS, NEAR_CAUTION = 2, 4, 2.0
 NARROW, FEW_COLUMNS = 0.1, 2
 # The network. With fewer updates, values have not spread over a hundred steps.
 HIDDEN, UPDATES, BATCH, RATE, POLYAK = (64, 64), 16_000, 128, 2e-3, 0.03
-# CQL's weight and temperature, in the costs' standard deviations. Without it the network believes
-# in actions that it has seldom seen; with much more it is a clone.
-CQL, TEMPERATURE = 0.1, 0.25
+# CQL's weight and temperature, in the costs' standard deviations. With a third of this, a network
+# overdosed some patients by many small steps; with much more it is a clone.
+CQL, TEMPERATURE = 0.3, 0.25
 
 # A level of caution that no gain outweighs, which makes a clone.
 NEVER = 1e9

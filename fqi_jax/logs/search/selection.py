@@ -74,9 +74,9 @@ def _unless_beaten(names: list[str], trials: dict[str, Trial], caution: float | 
         pairs = zip(trials[standing].figures, trials[name].figures, strict=True)
         gaps = [old - new for old, new in pairs]
         # Only the paths show a bolder fit drifting off the log. They lack the log's own noise.
-        if name == "clone" or (name == "near-logger" and standing not in CONSERVATIVE):
-            return gaps[-1].value - margin * sum(x.variance for x in gaps) ** 0.5
-        return min(x.value - margin * x.error for x in gaps)
+        timid = name == "clone" or (name == "near-logger" and standing not in CONSERVATIVE)
+        least = gaps[-1].value if timid else min(x.value for x in gaps)
+        return least - margin * sum(x.variance for x in gaps) ** 0.5
 
     leads = {name: lead(name) for name in names[1:] if trials}
     return max((x for x in leads if leads[x] > 0), key=leads.__getitem__, default=standing)

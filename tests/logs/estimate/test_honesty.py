@@ -191,7 +191,7 @@ def test_a_policy_that_leaves_the_log_cannot_be_judged():
     assert (lost.obstacle, lost.off_support > 0.3) == ("support", True)
     assert (found.obstacle, found.off_support < 0.05) == ("", True)
     assert found.low < 10 * (1 / 0.1 - 1 / (1 - 0.81)) < found.high
-    assert [x["method"] for x in found.estimators][:2] == ["LSTD", "forest"]
+    assert [x["method"].split()[0] for x in found.estimators] == ["LSTD", "networks", "forest"]
 
 
 def test_simulated_paths_keep_the_time_and_end_when_the_episodes_do():

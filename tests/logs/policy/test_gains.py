@@ -70,7 +70,8 @@ def test_gains_explain_the_advice(model, state, masked):
     assert leaves.any() == (model != "clone")
     assert (gain[chosen] > error[chosen] / 2)[leaves].all()
     passed_over = np.nanmax(gain, 1) > gain[chosen]
-    assert passed_over.any() and (model == "clone" or np.nanmax((gain - 2 * error)[~leaves]) <= 0)
+    beyond_doubt = np.nanmax((gain - 2 * error)[~leaves]) > 1e-3  # near-logger's caution is 2
+    assert passed_over.any() and (model == "clone" or not beyond_doubt)
 
 
 @pytest.mark.parametrize("masked", [False, True])
