@@ -18,7 +18,8 @@ def padded_size(count: int) -> int:
     return -(-count // stride) * stride
 
 
-def pad_rows(array: Any, mode: str = "edge") -> Any:
-    """`array` [N, ...] with `padded_size(N)` rows: copies of the last, or as `mode` of `np.pad`."""
-    spare = padded_size(len(array)) - len(array)
+def pad_rows(array: Any, mode: str = "edge", least: int = 0) -> Any:
+    """`array` [N, ...] with `padded_size(N)` rows, or `least`: copies of the last, or as `mode` of
+    `np.pad`."""
+    spare = max(padded_size(len(array)), least) - len(array)
     return namespace(array).pad(array, [(0, spare)] + [(0, 0)] * (array.ndim - 1), mode)

@@ -125,13 +125,15 @@ class Transitions:
         """The rows at an index array or a slice."""
         return replace(self, **jax.tree.map(lambda x: x[rows], self.columns()))
 
-    def padded(self) -> "Transitions":
+    def padded(self, least: int = 0) -> "Transitions":
         """With spare rows of weight 0, so that data sets of similar size compile only once.
 
-        It adds under an eighth, or under 256 rows. A fit changes only by rounding.
+        It adds under an eighth, or under 256 rows, or makes up `least` rows. A fit changes only by
+        rounding.
         """
         weight = np.ones(len(self.cost), self.cost.dtype) if self.weight is None else self.weight
-        columns = jax.tree.map(pad_rows, self.columns()) | {"weight": pad_rows(weight, "constant")}
+        columns = jax.tree.map(lambda x: pad_rows(x, least=least), self.columns())
+        columns["weight"] = pad_rows(weight, "constant", least)
         return replace(self, **jax.device_put(columns))
 
     def columns(self) -> dict[str, Any]:

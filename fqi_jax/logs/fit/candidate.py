@@ -13,6 +13,7 @@ from fqi_jax._pytree import replace
 from fqi_jax.algorithms.fqi import solve
 from fqi_jax.algorithms.problem import Problem, Result
 from fqi_jax.data import Transitions
+from fqi_jax.data.padding import pad_rows
 from fqi_jax.logs.doubts import Diagnostic, doubt
 from fqi_jax.logs.fit.adjustment import deconfounded
 from fqi_jax.logs.fit.config import FitConfig
@@ -125,7 +126,8 @@ class Candidate(abc.ABC):
         """The values, if each state [M] is later given its `action`."""
         problem, data = self.problem(self.model())
         data = replace(data, allowed=None, next_allowed=None)
-        return run(problem, data, self.config.seed, action[self.log.then]).policy
+        follow = pad_rows(action[self.log.then], least=len(data.cost))[: len(data.cost)]
+        return run(problem, data, self.config.seed, follow).policy
 
     def fit_with(self, model: Model, **settings: Any) -> Fitted:
         problem, data = self.problem(model, **settings)
@@ -153,12 +155,13 @@ class Candidate(abc.ABC):
         """The range of values is stored, so it must not show the exact extreme cost."""
         settings |= {"model": model, "discount": discount, "ridge": self.config.ridge}
         problem = Problem.of(data, self.config.loss, **settings)
-        if self.shows_cells or problem.loss.value_range is not None:
+        if problem.loss.value_range is not None:
             return problem
         with running_on_host():
             exact = [*map(float, model.default_value_range(*on_host((data, problem.discount))))]
+        costs = once_an_episode(self.log.cost, self.log.episode)
         bounds = np.array(
-            rounded_range(once_an_episode(self.log.cost, self.log.episode), *exact), data.cost.dtype
+            exact if self.shows_cells else rounded_range(costs, *exact), data.cost.dtype
         )
         return replace(problem, loss=problem.loss.with_range((bounds[0], bounds[1])))
 

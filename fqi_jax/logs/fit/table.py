@@ -13,13 +13,13 @@ from fqi_jax.data import Transitions, padded_size
 from fqi_jax.logs.doubts import Diagnostic, doubt
 from fqi_jax.logs.fit.candidate import Candidate, Fitted, fitted, run
 from fqi_jax.logs.fit.table_caution import TableCaution, shrunk
-from fqi_jax.logs.fit.thresholds import FEW_STATES, NEVER
+from fqi_jax.logs.fit.thresholds import FEW_STATES, NEVER, SMALL_TABLE_ROWS
 from fqi_jax.logs.log import Log
 from fqi_jax.logs.log.recurrence import holders
 from fqi_jax.logs.log.thresholds import PRIVATE_ROWS
 from fqi_jax.logs.nuisance.encoders import StateNumbers
 from fqi_jax.logs.policy.scorers import TableScorer
-from fqi_jax.models import Tabular
+from fqi_jax.models import Model, Tabular
 from fqi_jax.policy import Policy
 
 
@@ -45,6 +45,12 @@ class Lookup(Candidate):
         """Padded, so that tables of similar size share one compilation."""
         states = padded_size(len(self.encoder.states) + 1)
         return Tabular(states, self.config.min_count, self.config.pessimism)
+
+    def problem(self, model: Model, **settings: Any) -> tuple[Problem, Transitions]:
+        """In one layout for all small logs, since compiling takes far longer than solving."""
+        problem, data = super().problem(model, **settings)
+        # A table would never choose an action that any one row of the state forbids.
+        return problem, replace(data, allowed=None, episode=None).padded(SMALL_TABLE_ROWS)
 
     def scorer(self, policy: Policy, caution: float = 0.0) -> TableScorer:
         return TableScorer(policy, self.encoder, caution)
@@ -89,8 +95,6 @@ class Lookup(Candidate):
     @functools.cached_property
     def _plain(self) -> tuple[Problem, Transitions, Result]:
         problem, data = self.problem(self.model())
-        # A table would never choose an action that any one row of the state forbids.
-        data = replace(data, allowed=None).padded()
         return problem, data, run(problem, data, self.config.seed)
 
     @functools.cached_property

@@ -29,6 +29,8 @@ NEVER = 1e9
 # loss, it follows the noise. The curvature is about one row's, and only scales the search.
 CLONE_ROWS, CLONE_STEPS, CLONE_RIDGE, CLONE_CURVATURE = 20_000, 60, 0.3, 0.05
 
+# A table is solved on so many rows in a few milliseconds.
+SMALL_TABLE_ROWS = 4096
 # A table with fewer states is read at a glance, so its lone ones need no warning.
 FEW_STATES = 20
 # A table with no more logged cells is taken at its word: by default it gets no caution, and no

@@ -63,7 +63,9 @@ def test_the_network_finds_known_values_in_the_log_s_units_and_is_exported(loss,
     log = fj.read_log(table, episode="e", state="x", action="a", reward="r")
     fj.save(tmp_path / "p", fj.fit_log(log, loss, model="neural", discount=0.9, iterations=2000))
     policy = fj.load(tmp_path / "p")
-    assert policy.values([[0]]).iloc[0].tolist() == pytest.approx([0, 800], abs=80)
+    values = policy.values([[0]]).iloc[0]
+    assert values.mean() == pytest.approx(400, abs=30)
+    assert 500 < values[1] - values[0] <= 800  # the penalty draws them together
     assert_exported_alike(policy, pd.DataFrame({"x": [0.0]}), tmp_path / "p.onnx")
 
 
