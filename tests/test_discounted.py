@@ -242,3 +242,12 @@ def test_a_time_out_bootstraps_and_a_terminal_row_asks_no_policy(key):
     options = {"model": fj.Tabular(3), "discount": 0.5}
     result = fj.fqe_run(key, data.transitions(), lambda obs: (obs / obs)[:, None], **options)
     np.testing.assert_allclose(result.policy.q([1, 2])[:, 0], [2, 1], rtol=1e-4)
+
+
+def test_a_large_constant_that_offsets_unscaled_features_is_kept(key):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(90, 110, (4000, 1))
+    cost = 1.0 * (rng.logistic(size=4000) < (x[:, 0] - 100) / 2)
+    data = fj.Transitions.from_arrays(x, np.zeros(4000, int), cost, x, np.ones(4000, bool), 1)
+    result = fj.fqi_run(key, data, "squared", model=fj.Features(lambda x: x), iterations=2, ridge=0)
+    np.testing.assert_allclose(result.policy.q([[94.0], [100.0]])[:, 0], [0.047, 0.5], atol=0.05)

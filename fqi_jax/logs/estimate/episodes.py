@@ -57,7 +57,8 @@ class EpisodeIndex:
     @property
     def typical_value(self) -> float:
         """Of the logger, if each row were drawn afresh."""
-        return float(self.log.cost.mean() / max(1 - self.discounts.mean(), 1 / len(self.steps)))
+        cost = np.average(self.log.cost, weights=self.log.row_weight)
+        return float(cost / max(1 - self.discounts.mean(), 1 / len(self.steps)))
 
     def returns(self, values: np.ndarray) -> np.ndarray:
         """From each row [N] to its episode's end. After a time-out, the `values` [M] go on."""

@@ -1,7 +1,7 @@
 """The ways to solve for a policy's values. Each takes a policy that the log supports.
 
 LSTD corrects the features' bias, but can run away. The forest cannot, but is biased towards the
-logger's value. Networks are neither, but are slower and less steady.
+logger's value. Networks have no such bias and stay bounded, but are slower and less steady.
 """
 
 import functools
@@ -26,7 +26,11 @@ def fitted_values(of: Evidence, policy: TargetPolicy) -> FittedQ | None:
     if of.is_table:
         return None
     # A row that counts many decisions cannot be held out, and is seldom learnt by heart.
-    if of.forest is None and len(of.log.cost) >= CROSS_FITTED and (of.log.copies == 1).all():
+    if (
+        of.forest is None
+        and np.count_nonzero(of.episodes.weight) >= CROSS_FITTED
+        and (of.log.copies == 1).all()
+    ):
         return cross_fit_q(of.behaviour, of.obs, policy, of.seed)
     return fit_q(of.behaviour, of.obs, policy, of.discount, of.seed)
 

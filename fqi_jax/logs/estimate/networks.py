@@ -56,11 +56,13 @@ def fit_networks(of: Evidence, policy: TargetPolicy) -> Ensemble:
     log, rng, obs = of.log, np.random.default_rng(of.seed), _inputs(of)
     chances = _widened(policy.chances(of.behaviour()))
     returns = of.episodes.returns(np.full(log.size, of.episodes.typical_value))
-    middle, unit = returns.mean(), returns.std() or 1.0
+    middle = np.average(returns, weights=log.row_weight)
+    unit = np.average((returns - middle) ** 2, weights=log.row_weight) ** 0.5 or 1.0
     low, high = np.abs((np.array(of.episodes.bounds()) - middle) / unit).clip(*t.LINK_ENDS)
     link = _Link(np.float32(-low), np.float32(high))
     # Retrace (Munos et al., 2016): real paths carry the values for as long as the policy agrees.
-    agrees = (of.importance(policy) / of.ratio + policy.left_over[log.now]).clip(max=1)
+    agrees = policy.chance_of_logged(log) / of.behaviour.of_logged().clip(1e-12)
+    agrees = (agrees + policy.left_over[log.now]).clip(max=1) * (log.row_weight > 0)
     columns = [
         x.astype(np.float32)
         for x in (
@@ -127,7 +129,9 @@ def _outputs(layers: Layers, obs: jax.Array) -> jax.Array:
     """[B, A]. One head serves every action, so a rare one starts from the state's value."""
     *hidden, (kernel, bias) = layers
     for weights, shift in hidden:
-        obs = jax.nn.relu(jax.nn.standardize(obs @ weights + shift[None], algorithm="stable"))
+        units = obs @ weights + shift[None]
+        units -= units.mean(1, keepdims=True)
+        obs = jax.nn.relu(units * jax.lax.rsqrt((units**2).mean(1, keepdims=True) + 1e-5))
     heads = obs @ kernel + bias[None]
     return heads[:, :1] + heads[:, 1:]
 

@@ -31,6 +31,8 @@ def of_size(units: float, clustered: bool) -> Diagnostic | None:
 
 
 def of_evidence(found: PolicyValue) -> Diagnostic | None:
+    if not all(np.isfinite(x.value) for x in found.estimates.values()):
+        return doubt("evidence")
     if found.endless:
         return doubt("endless")
     if found.unsupported > t.MAX_UNSUPPORTED:
@@ -55,11 +57,14 @@ def of_model(found: PolicyValue, low: float, high: float) -> Diagnostic | None:
 def of_estimators(intervals: dict[str, tuple[float, float]], logged: float) -> Diagnostic | None:
     """Whether two have no value in common. The forest is expected to fall short of the others, on
     the side of the `logged` value."""
-    (_, (low, high)), *others = intervals.items()
-    for method, (bottom, top) in others:
-        ends = (min(low, logged), max(high, logged)) if method == "forest" else (low, high)
-        if max(bottom - ends[1], ends[0] - top) > t.ROUNDING * max(map(abs, ends)):
-            return doubt("estimators", first=next(iter(intervals)), second=method)
+    trusted, *others = intervals
+    for other in others:
+        first, second = sorted((trusted, other), key="forest".__eq__)
+        (low, high), (bottom, top) = intervals[first], intervals[second]
+        if second == "forest":
+            low, high = min(low, logged), max(high, logged)
+        if max(bottom - high, low - top) > t.ROUNDING * max(abs(low), abs(high)):
+            return doubt("estimators", first=first, second=second)
     return None
 
 

@@ -32,7 +32,7 @@ LOOP_ROWS = 20
 
 # LSTD. Rows whose features are in memory at once.
 CHUNK = 4096
-# Single decisions are cross-fitted from so many rows. On fewer the model is nearly a constant.
+# Single decisions are cross-fitted from so many episodes. On fewer the model is nearly a constant.
 CROSS_FITTED = 200
 # A correction pays a tenth of the model's own penalties, but no less than this many rows.
 WEAKER, LEAST_PENALTY = 10, 0.3

@@ -88,14 +88,17 @@ def logged_value(of: Evidence, logger: Solution) -> Statistic:
 
 
 def pooled_value(folds: Sequence[PolicyValue], shares: np.ndarray) -> PolicyValue:
-    """Folds may differ in their methods. Each trusts its first most."""
+    """Folds may differ in their methods. Where one lacks a method, its first stands in."""
     by_method, second, unexplained, effective, matching, endless, periods, *means = zip(
         *folds, strict=True
     )
+    firsts = [x.value for x in folds]
     estimates = {
-        method: pooled([[*x.values()][min(at, len(x) - 1)] for x in by_method], shares)
-        for at, method in enumerate(max(by_method, key=len))
+        " or ".join(dict.fromkeys(next(iter(x)) for x in by_method)): pooled(firsts, shares)
     }
+    for method in dict.fromkeys(name for x in by_method for name in [*x][1:]):
+        own = [x.get(method, first) for x, first in zip(by_method, firsts, strict=True)]
+        estimates[method] = pooled(own, shares)
     return PolicyValue(
         estimates, pooled(second, shares), pooled(unexplained, shares),
         1 / (shares**2 @ (1 / np.array(effective))), sum(matching), any(endless),

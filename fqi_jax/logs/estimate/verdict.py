@@ -2,9 +2,8 @@
 
 import dataclasses
 import enum
-import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,11 +105,9 @@ class Intervals:
         return dataclasses.replace(self, sign=1, bounds=spent.bounds, offset=0)
 
     def gain(self, of: PolicyValue, over: PolicyValue | Statistic, stretch: float = 0) -> Gain:
-        others: Iterable[Statistic] = (
-            [over] if isinstance(over, Statistic) else over.estimates.values()
-        )
-        new, old = (list(map(self._inside, x)) for x in (of.estimates.values(), others))
-        low, high = self._span([y - x for x, y in zip(new, itertools.cycle(old))])
+        pairs = [(self._inside(x), self._inside(y)) for x, y in _paired(of, over)]
+        new, old = zip(*pairs, strict=True)
+        low, high = self._span([y - x for x, y in pairs])
         # No value lies beyond the bounds, whatever the other is worth.
         least, most = np.clip(self._span(old), *self.bounds) - self.bounds[::-1]
         low, high = max(low + min(stretch, 0), least), min(high + max(stretch, 0), most)
@@ -203,6 +200,16 @@ def judge(
         baselines, lead, other, groups, spending, bool(training), _by_period(read, policy),
         _wanted(read, found) if why and why.code in THIN else None,
     )  # fmt: skip
+
+
+def _paired(of: PolicyValue, over: PolicyValue | Statistic) -> list[tuple[Statistic, Statistic]]:
+    """The two values, and then any two by one method, whose errors largely cancel."""
+    if isinstance(over, Statistic):
+        return [(x, over) for x in of.estimates.values()]
+    alike = [
+        (x, over.estimates[name]) for name, x in of.estimates.items() if name in over.estimates
+    ]
+    return [(of.value, over.value), *alike]
 
 
 def _by_period(read: Intervals, found: PolicyValue) -> list[tuple[str, str, Interval]]:

@@ -50,7 +50,7 @@ class Lookup(Candidate):
         """In one layout for all small logs, since compiling takes far longer than solving."""
         problem, data = super().problem(model, **settings)
         # A table would never choose an action that any one row of the state forbids.
-        return problem, replace(data, allowed=None, episode=None).padded(SMALL_TABLE_ROWS)
+        return problem, replace(data, allowed=None).padded(SMALL_TABLE_ROWS)
 
     def scorer(self, policy: Policy, caution: float = 0.0) -> TableScorer:
         return TableScorer(policy, self.encoder, caution)

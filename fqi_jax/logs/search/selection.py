@@ -74,8 +74,8 @@ def _unless_beaten(names: list[str], trials: dict[str, Trial], caution: float | 
         pairs = zip(trials[standing].figures, trials[name].figures, strict=True)
         gaps = [old - new for old, new in pairs]
         # Only the paths show a bolder fit drifting off the log. They lack the log's own noise.
-        timid = name == "clone" or (name == "near-logger" and standing not in CONSERVATIVE)
-        least = gaps[-1].value if timid else min(x.value for x in gaps)
+        paths_suffice = name == "clone" or (name == "near-logger" and standing not in CONSERVATIVE)
+        least = gaps[-1].value if paths_suffice else min(x.value for x in gaps)
         return least - margin * sum(x.variance for x in gaps) ** 0.5
 
     leads = {name: lead(name) for name in names[1:] if trials}
@@ -104,8 +104,8 @@ def _closer_look(
 ) -> dict[str, Any]:
     """The causes for distrust that are slow to find, and so are sought only in the fit that stands.
 
-    Networks must bear out a network, which can learn noise by heart, and they have the last word on
-    the other conservative fit. Only the fit to the whole log shows whether its values settle.
+    The evaluator's networks must confirm `neural`, which can learn noise by heart, and must not
+    deny `near-logger`. Only the fit to the whole log shows whether its values settle.
     """
     trial = trials.get(name)
     if trial and trial.by_networks and (name == "neural" or _overpromises(trial)):

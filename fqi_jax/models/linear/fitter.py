@@ -56,7 +56,7 @@ class FeatureFitter(SolvedFitter):
     def origin(self, last: jax.Array) -> jax.Array:
         """The actions share a line search, so what one gains can carry another's constant far out
         on the loss's plateau. No slope would ever bring it back."""
-        if self.loss.plateau is None:
+        if self.loss.plateau is None or not self.model.bounded:  # or weights bound no logit
             return last
         others = jnp.where(self.penalised[None, None], jnp.abs(last), 0).sum(-1, keepdims=True)
         limit = self.loss.plateau + others  # which no other weight exceeds

@@ -57,7 +57,8 @@ def test_the_spread_of_a_few_fits_counts_with_its_own_freedom():
     ],
 )
 def test_estimators_that_disagree_cannot_tell(method, interval, disagree):
-    assert bool(obstacles.of_estimators({"LSTD": (4, 6), method: interval}, 0)) == disagree
+    for both in ({"LSTD": (4, 6), method: interval}, {method: interval, "LSTD": (4, 6)}):
+        assert bool(obstacles.of_estimators(both, 0)) == disagree
 
 
 def test_single_decisions_are_not_judged_by_a_model_that_learnt_their_rows():
@@ -72,3 +73,32 @@ def test_single_decisions_are_not_judged_by_a_model_that_learnt_their_rows():
         "rule", fj.read_log(log, state=[*table], action="a", reward="r", rule="rule")
     )
     assert found.high == 1 and found.low > 0.9
+
+
+def short_walks(**columns):
+    table = walks(np.random.default_rng(0), 40, 0.5).reset_index(drop=True).assign(**columns)
+    return fj.read_log(table, episode="e", state=[*"xuvw"], action="a", reward="r", **{
+        role: role for role in ("weight", "propensity") if role in columns
+    })  # fmt: skip
+
+
+def test_episodes_of_no_weight_do_not_disturb_the_networks():
+    def estimate(reward):
+        log = short_walks(
+            weight=lambda x: 1.0 * (x.e > 0), propensity=0.5, a=lambda x: x.a.mask(x.index == 3, 2),
+            r=lambda x: x.r.mask(x.index == 5, reward),
+        )  # fmt: skip
+        found = fj.evaluate_log(lambda _: 1, log, discount=DISCOUNT).estimators
+        return next(x for x in found if x["method"].startswith("networks"))
+
+    plain, spoilt = estimate(0.0), estimate(1e6)
+    assert plain["low"] < spoilt["value"] < plain["high"]
+
+
+def test_swapping_two_policies_mirrors_their_difference():
+    log, policies = short_walks(), [lambda _: 1, lambda s: 1 * (s.x > 0)]
+    one, other = (
+        fj.evaluate_log(x, log, against=y, discount=DISCOUNT).against
+        for x, y in (policies, policies[::-1])
+    )
+    assert one["difference_low"] == pytest.approx(-other["difference_high"])
