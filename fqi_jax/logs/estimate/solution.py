@@ -74,7 +74,7 @@ class Solution:
             found = self._for_few_clusters(found, shares)
         if self.members is not None:
             values, errors = self.members
-            found = found.with_spread(values @ mass + errors @ shares.rows)
+            found = found._replace(fits=values @ mass + errors @ shares.rows)
         return found, shares
 
     def _for_few_clusters(self, found: Statistic, shares: Shares) -> Statistic:

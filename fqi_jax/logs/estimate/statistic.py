@@ -20,29 +20,34 @@ class Statistic(NamedTuple):
     draws: np.ndarray | None = None  # refits on resampled units, which replace the influence
     bias: float = 0  # how far off it may be however the noise falls
     freedom: float = np.inf  # degrees of freedom, if it rests on only some of a few clusters
+    fits: np.ndarray | float = 0.0  # what a few fits say, up to a constant; their spread counts too
 
     def __sub__(self, other: "Statistic") -> "Statistic":
         draws = None if self.draws is None or other.draws is None else self.draws - other.draws
         influence = self.influence - other.influence
         # What two estimates share, as when they rest on the same rows, is no doubt about their gap.
-        apart = influence @ influence / (self.variance + other.variance + 1e-300)
-        apart = min(1, 4 * apart) if self.variance and other.variance else 1
+        apart = influence @ influence / (self.noise + other.noise + 1e-300)
+        apart = min(1, 4 * apart) if self.noise and other.noise else 1
         low, high = (apart * max(x) for x in zip(self.skew, other.skew[::-1], strict=True))
         return Statistic(
             self.value - other.value, influence, apart * (self.hidden + other.hidden), (low, high),
             draws, apart * (self.bias + other.bias), 2 * min(self.freedom, other.freedom),
+            self.fits - other.fits,
         )  # fmt: skip
 
-    def with_spread(self, estimates: np.ndarray) -> "Statistic":
-        """With the variance among a few `estimates` too, and Satterthwaite's (1946) freedom."""
-        spread = float(estimates.var(ddof=1))
-        freedom = (len(estimates) - 1) * (1 + min(self.variance / (spread + 1e-300), 1e6)) ** 2
-        return self._replace(hidden=self.hidden + spread, freedom=min(self.freedom, freedom))
+    @property
+    def noise(self) -> float:
+        """The variance from the log's being a sample."""
+        seen = self.influence @ self.influence if self.draws is None else self.draws.var(ddof=1)
+        return float(seen + self.hidden)
+
+    @property
+    def spread(self) -> float:
+        return float(np.var(self.fits, ddof=1)) if np.ndim(self.fits) else 0.0
 
     @property
     def variance(self) -> float:
-        seen = self.influence @ self.influence if self.draws is None else self.draws.var(ddof=1)
-        return float(seen + self.hidden)
+        return self.noise + self.spread
 
     @property
     def error(self) -> float:
@@ -56,6 +61,9 @@ class Statistic(NamedTuple):
         """
         count = units if self.draws is None else min(units, len(self.draws))
         freedom = max(min(count - 1, self.freedom), 1)
+        if self.spread:  # it rests on few fits (Satterthwaite, 1946)
+            share = max(self.spread / self.variance, 1e-6)
+            freedom = min(freedom, (np.size(self.fits) - 1) / share**2)
         square = inflation * stdtrit(freedom, 1 - ERROR_RATE / 2 / among) ** 2
         shift = square * np.array(self.skew) / 2
         below, above = self.bias + shift + np.sqrt(shift**2 + square * self.variance)
@@ -64,12 +72,12 @@ class Statistic(NamedTuple):
 
 def pooled(parts: Sequence[Statistic], shares: np.ndarray) -> Statistic:
     """The weighted mean of statistics from different units."""
-    value, influence, hidden, skew, draws, bias, freedom = zip(*parts, strict=True)
+    value, influence, hidden, skew, draws, bias, freedom, fits = zip(*parts, strict=True)
     low, high = shares**2 @ np.array(skew)
     each = np.concatenate([x * y for x, y in zip(shares, influence, strict=True)])
     return Statistic(
         float(shares @ value), each,
         shares**2 @ hidden, (low, high),
         None if any(x is None for x in draws) else shares @ np.array(draws),
-        shares @ bias, sum(freedom),
+        shares @ bias, sum(freedom), sum(x * y for x, y in zip(shares, fits, strict=True)),
     )  # fmt: skip

@@ -40,10 +40,12 @@ def test_the_networks_find_a_gain_that_the_forest_falls_short_of():
 
 
 def test_the_spread_of_a_few_fits_counts_with_its_own_freedom():
-    alone = Statistic(0.0, np.zeros(100)).with_spread(np.array([-1.0, -1, 1, 1]))
+    alone = Statistic(0.0, np.zeros(100), fits=np.array([-1.0, -1, 1, 1]))
     assert alone.interval(100)[1] == pytest.approx(3.182 * (4 / 3) ** 0.5, rel=1e-3)  # Student's
-    beside = Statistic(0.0, np.ones(100)).with_spread(np.array([-1.0, -1, 1, 1]))
+    beside = Statistic(0.0, np.ones(100), fits=alone.fits)
     assert beside.interval(100)[1] == pytest.approx(1.984 * (100 + 4 / 3) ** 0.5, rel=1e-3)
+    # Noise that two estimates share cancels in their gap. The spread of one's fits does not.
+    assert (beside - Statistic(0.0, np.ones(100))).interval(100) == alone.interval(100)
 
 
 @pytest.mark.parametrize(

@@ -76,3 +76,14 @@ def test_tic_tac_toe_makes_no_illegal_move_and_expects_to_win():
     assert all(board[int(move[1]) - 1] == "." for board, move in zip(boards, moves, strict=True))
     assert advised(policy, ["." * 9])[1] == pytest.approx(0.97, abs=0.03)
     assert np.nanmax(np.abs(policy.values(boards))) < 1.001
+
+
+def test_without_a_discount_a_dead_end_costs_no_more_than_the_longest_episode():
+    two_steps = [[("s", "a", "m", 1, 0), ("m", "a", "s", 1, 1)]] * 30
+    episodes = two_steps + [[("s", "b", "s", 0, 1)]] * 300 + [[("s", "b", "unseen", 0, 0)]] * 3
+    rows = [(at, *row) for at, episode in enumerate(episodes) for row in episode]
+    table = dict(zip("esancd", map(list, zip(*rows, strict=True)), strict=True))
+    roles = {"state": "s", "action": "a", "next_state": "n", "cost": "c", "terminal": "d"}
+    with pytest.warns(fj.FitWarning):
+        policy = fj.fit_log(fj.read_log(table, episode="e", **roles), discount=1, model="tabular")
+    assert policy.values({"s": ["s"]})["b"].item() < 0.05
