@@ -234,6 +234,10 @@ class Reservoir(Planned):
     def start(self, rng: Generator, n: int) -> State:
         return {"level": rng.choice(self.dam.s_init, n).astype(float)}
 
+    def scoring_starts(self, rng: Generator) -> State:
+        """Each of its ten equally often, since they explain most of the spread of the returns."""
+        return {"level": np.resize(self.dam.s_init, self.scoring_episodes).astype(float)}
+
     def step(self, rng: Generator, s: State, a: np.ndarray) -> Outcome:
         self.dam.np_random, steps = rng, []
         for self.dam.state, release in zip(s["level"][:, None], a[:, None], strict=True):
