@@ -150,7 +150,7 @@ def trial(estimate, simulated=None, predicted=None, unit=0):
         ((0, 9, -10), (8,), (9,), None, [], "near-logger", "predicts -10, where .* about 9, so"),
         ((0, 9, -10), (8, 8, -5), (3,), None, [], "clone", "predicts -10"),
         ((0, 9, -10), (8, 8, -15), (9,), None, [], "near-logger", "predicts -1[05]"),
-        ((13, 9, 10), (13, 9), (9,), None, [], "clone", "trails the logger by 3 on"),
+        ((13, 11, 10), (13, 11), (9,), None, [], "clone", "trails the logger by 3 on"),
         ((0, 9, -10), (8,), (9,), 0, [], "adaptive", "do not trust its values"),
         ((9, 9, 8), (8,), (9,), None, [], "adaptive", None),  # the shortfall is within noise
     ],
@@ -174,11 +174,11 @@ def test_the_rule(monkeypatch, first, near, clone, caution, faults, name, note):
     [
         ("neural", -1, True),
         ("neural", 1, False),
-        ("near-logger", 1, True),
+        ("adaptive", 1, True),
         ("near-logger", 5, False),
     ],
 )
-def test_networks_have_the_last_word_on_a_conservative_fit(monkeypatch, first, supported, kept):
+def test_networks_have_the_last_word_on_a_promise(monkeypatch, first, supported, kept):
     """It promises a gain of 20, of which the forest shows 2."""
     vouched = trial(8, 8, -10)._replace(by_networks=lambda: trial(supported).value)
     trials = {first: vouched, "clone": trial(9, unit=2)}
