@@ -94,9 +94,10 @@ def _distrust(
         return {"behind": gap.value}
     if "tabular" in trials and _blurs(trial, trials["tabular"]):
         return _denied(trial, shown)
-    # A policy may gain far more than the forest shows. Where there are paths, networks will say.
+    # A policy that stays in the log may gain far more than the forest shows. A bolder one gets no
+    # second hearing: networks can share its errors off the log.
     ranks_first = trial.value.value <= min(trials[x].value.value for x in trials if x != "clone")
-    excused = trial.by_networks is not None or name in CONSERVATIVE or ranks_first
+    excused = name in CONSERVATIVE or (trial.simulated is None and ranks_first)
     return _denied(trial, shown) if _overpromises(trial) and not excused else {}
 
 
@@ -106,7 +107,7 @@ def _closer_look(
     """The causes for distrust that are slow to find, and so are sought only in the fit that stands.
 
     The evaluator's networks must confirm `neural`, which can learn noise by heart, and must not
-    deny another fit that seems to overpromise. Only the fit to the whole log shows whether its values settle.
+    deny `near-logger`. Only the fit to the whole log shows whether its values settle.
     """
     trial = trials.get(name)
     if trial and trial.by_networks and (name == "neural" or _overpromises(trial)):

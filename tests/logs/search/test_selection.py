@@ -174,7 +174,8 @@ def test_the_rule(monkeypatch, first, near, clone, caution, faults, name, note):
     [
         ("neural", -1, True),
         ("neural", 1, False),
-        ("adaptive", 1, True),
+        ("near-logger", 1, True),
+        ("adaptive", -10, False),
         ("near-logger", 5, False),
     ],
 )
