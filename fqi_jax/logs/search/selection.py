@@ -94,8 +94,9 @@ def _distrust(
         return {"behind": gap.value}
     if "tabular" in trials and _blurs(trial, trials["tabular"]):
         return _denied(trial, shown)
-    # A policy that stays in the log may gain far more than the forest shows. A bolder one gets no
-    # second hearing: networks can share its errors off the log.
+    # A policy that stays in the log may gain far more than the forest and the paths show.
+    if _overpromises(trial) and trial.by_lstd and (value := trial.by_lstd()):
+        trial = trials[name] = trial.checked_by(value)
     ranks_first = trial.value.value <= min(trials[x].value.value for x in trials if x != "clone")
     excused = name in CONSERVATIVE or (trial.simulated is None and ranks_first)
     return _denied(trial, shown) if _overpromises(trial) and not excused else {}
@@ -107,13 +108,12 @@ def _closer_look(
     """The causes for distrust that are slow to find, and so are sought only in the fit that stands.
 
     The evaluator's networks must confirm `neural`, which can learn noise by heart, and must not
-    deny `near-logger`. Only the fit to the whole log shows whether its values settle.
+    deny `near-logger`. They excuse no bolder fit, as they can share its errors off the log. Only
+    the fit to the whole log shows whether its values settle.
     """
     trial = trials.get(name)
     if trial and trial.by_networks and (name == "neural" or _overpromises(trial)):
-        assert trial.predicted is not None
-        value = trial.by_networks()
-        trials[name] = trial._replace(shortfall=value._replace(value=value.value - trial.predicted))
+        trials[name] = trial.checked_by(trial.by_networks())
         if _overpromises(trials[name], 0 if name == "neural" else SURE):
             return _denied(trials[name], shown)
     faults = shortlist.fit(name).faults

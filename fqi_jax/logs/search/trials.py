@@ -29,12 +29,17 @@ class Trial(NamedTuple):
     predicted: float | None  # by the fit itself; a clone predicts nothing
     shortfall: Statistic  # of that prediction, by the estimate that is trusted most
     logger: Statistic
-    # With paths, the value again by networks: slow, but not biased towards the logger.
+    # With paths, the value again by estimators that are slow, but not biased towards the logger.
+    by_lstd: Callable[[], Statistic | None] | None = None  # if enough rows follow the policy
     by_networks: Callable[[], Statistic] | None = None
 
     @property
     def figures(self) -> list[Statistic]:
         return [self.value] if self.simulated is None else [self.value, self.simulated]
+
+    def checked_by(self, value: Statistic) -> "Trial":
+        assert self.predicted is not None
+        return self._replace(shortfall=value._replace(value=value.value - self.predicted))
 
 
 def divisible(log: Log, discount: float) -> tuple[Log, int | None]:
@@ -93,10 +98,14 @@ def _trial(
     if paths.far <= NEAR or on_paths.value > shortfall.value:
         shortfall = on_paths
 
+    def by_lstd() -> Statistic | None:
+        linear = estimators.lstd(of, kept, estimators.fitted_values(of, kept))
+        return linear.at_starts[0] if estimators.is_sound(of, linear) else None
+
     def by_networks() -> Statistic:
         return estimators.forest(of, kept, fit_networks(of, kept)).at_starts[0]
 
-    return Trial(value, _mean(costs), predicted, shortfall, logger, by_networks)
+    return Trial(value, _mean(costs), predicted, shortfall, logger, by_lstd, by_networks)
 
 
 def _mean(sample: np.ndarray) -> Statistic:
@@ -115,10 +124,10 @@ def _pooled(trials: list[Trial]) -> Trial:
     shares = np.full(len(trials), 1 / len(trials))
 
     def mean(parts: tuple) -> Any:
-        if parts[0] is None or parts[-1] is None:
+        if any(x is None for x in parts):
             return None
         if callable(parts[0]):
-            return lambda: pooled([x() for x in parts], shares)
+            return lambda: mean(tuple(x() for x in parts))
         return pooled(parts, shares) if isinstance(parts[0], Statistic) else float(shares @ parts)
 
     return Trial(*map(mean, zip(*trials, strict=True)))
