@@ -1,6 +1,7 @@
 """All that decides: a scorer, and perhaps a price and a rule, on a log's own columns."""
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ class Advisor:
     price: Price | None = None
     rule: Rule | None = None  # it acts, and the rest only gives values
     offset: Offset | None = None  # that its costs lack
+    margins: Sequence[tuple[float, float] | None] = static(default=())  # below and above `spans`
 
     @property
     def kinds(self) -> dict[str, bool]:
@@ -93,9 +95,9 @@ class Advisor:
 
     def reach(self) -> dict[int, tuple[float, float]]:
         """For each column of numbers, those that it advises on. Others get the usual action."""
-        spans = ((at, *span) for at, span in enumerate(self.spans) if span)
-        return {
-            at: (low - (x := OUTSIDE * (high - low)), high + x)
-            for at, low, high in spans
-            if low < high
-        }
+        found = {}
+        for at, (span, margins) in enumerate(zip_longest(self.spans, self.margins)):
+            if span and (width := span[1] - span[0]) > 0:
+                below, above = np.clip(margins or (0, 0), OUTSIDE * width, width).tolist()
+                found[at] = span[0] - below, span[1] + above
+        return found

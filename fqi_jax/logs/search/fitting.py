@@ -17,14 +17,13 @@ from fqi_jax.logs.fit.shortlist import has_many_ids
 from fqi_jax.logs.log import Log, sample_rows
 from fqi_jax.logs.log.offset import centred
 from fqi_jax.logs.log.prepare import hidden_horizon
-from fqi_jax.logs.log.recurrence import span_of
 from fqi_jax.logs.nuisance.blas import blas_threads_for
 from fqi_jax.logs.policy import Advisor, TablePolicy
+from fqi_jax.logs.policy.reach import spans_and_margins
 from fqi_jax.logs.search.budget import within_budget
 from fqi_jax.logs.search.rules import rule_within, scores_for
 from fqi_jax.logs.search.selection import Choice, choose
 from fqi_jax.logs.search.thresholds import COMPARED_ROWS
-from fqi_jax.logs.tables import Labels
 from fqi_jax.models.trees.boosting import is_available
 
 Found = tuple[Advisor, dict[str, Any], list[Diagnostic]]
@@ -59,9 +58,7 @@ def fit_advisor(log: Log, config: FitConfig, progress: bool = False) -> Found:
             forgotten_action(shortlist.advisor(name), log, candidate.masks, config.seed)
         )
         advisor, told, notes = _constrained(shortlist, name)
-        spans = [
-            None if isinstance(x, Labels) else span_of(x[log.now], log.episode) for x in log.states
-        ]
+        spans, margins = spans_and_margins(log)
         summary = log.summary() | {
             "model": name, "loss": config.loss, "discount": float(config.discount),
             "min_count": config.min_count, "pessimism": config.pessimism,
@@ -71,7 +68,7 @@ def fit_advisor(log: Log, config: FitConfig, progress: bool = False) -> Found:
         of_inputs = *candidate.log.diagnostics, *_of_log(candidate, name), *candidate.diagnostics()
         found = [*of_inputs, *fitted.faults, *choice.diagnostics, *forgotten, *notes]
         return (
-            replace(advisor, spans=spans, offset=offset),
+            replace(advisor, spans=spans, margins=margins, offset=offset),
             summary,
             list(with_accepted(found, log.accepted)),
         )

@@ -140,6 +140,24 @@ def test_a_state_far_outside_the_log_gets_a_warning(fit, act):
     assert "line 3, lie outside the log, where 's' runs from about 18 to 36" in act("s|20|3500")[1]
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_number_may_pass_a_thin_tail_and_an_age_may_outlast_the_log(sign):
+    episode, step = np.divmod(np.arange(1000), 10)
+    action = np.where(np.arange(1000) % 3, "wait", "service")
+    columns = {"age": 20 + episode % 20 + step, "size": 20 + episode % 20 + 30 * (episode == 0)}
+    table = {"e": episode, "a": action, "r": 1.0 * (action == "service")}
+    table |= {name: sign * x for name, x in columns.items()}
+    log = fj.read_log(table, episode="e", state=list(columns), action="a", reward="r", max_steps=10)
+    policy = fj.fit_log(log, model="adaptive", discount=0.5)
+
+    def advice(ages, sizes):
+        return set(policy.act({"age": sign * np.array(ages), "size": sign * np.array(sizes)}))
+
+    assert advice([56, 30], [30, 62]) == {"service"}  # the ranges are 20 to 48, and 20 to 50
+    with pytest.warns(fj.FitWarning, match="lie outside the log"):
+        assert advice([62, 14, 30, 30], [30, 30, 70, 14]) == {"wait"}
+
+
 def test_explored_actions_come_with_their_true_propensities(fit, act):
     fit("s,a,r|P,x,1|P,y,2|P,z,0", PLAIN)
     table = act("s,ok" + "|P," * 3000 + "|P,x" * 5, "--explore=0.3", "--seed=0", "--allowed=ok")[0]

@@ -170,18 +170,23 @@ def test_the_rule(monkeypatch, first, near, clone, caution, faults, name, note):
 
 
 @pytest.mark.parametrize(
-    ("first", "supported", "kept"),
+    ("first", "lstd", "networks", "kept"),
     [
-        ("neural", -1, True),
-        ("neural", 1, False),
-        ("near-logger", 1, True),
-        ("adaptive", -10, False),
-        ("near-logger", 5, False),
+        ("neural", None, -1, True),
+        ("neural", None, 1, False),
+        ("neural", -10, 1, False),
+        ("near-logger", None, 1, True),
+        ("near-logger", None, 5, False),
+        ("adaptive", None, -10, False),
+        ("adaptive", 1, 5, True),
+        ("adaptive", 5, -10, False),
     ],
 )
-def test_networks_have_the_last_word_on_a_promise(monkeypatch, first, supported, kept):
+def test_unbiased_estimators_have_the_last_word(monkeypatch, first, lstd, networks, kept):
     """It promises a gain of 20, of which the forest shows 2."""
-    vouched = trial(8, 8, -10)._replace(by_networks=lambda: trial(supported).value)
+    vouched = trial(8, 8, -10)._replace(
+        by_lstd=lambda: lstd and trial(lstd).value, by_networks=lambda: trial(networks).value
+    )
     trials = {first: vouched, "clone": trial(9, unit=2)}
     shortlist = Shortlist(drift(), DEFAULTS, tuple(trials))
     monkeypatch.setattr(selection, "_tried", lambda *_: trials)
