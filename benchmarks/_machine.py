@@ -29,6 +29,16 @@ def file_stem(machine: dict[str, str]) -> str:
     return re.sub(r"[^a-z0-9]+", "-", machine["device"].lower())
 
 
+def checkouts() -> dict[str, Path]:
+    """This one, and the older one that BENCHMARK_BASELINE names, if any."""
+    found = {"current": Path(__file__).resolve().parents[1]}
+    if older := os.environ.get("BENCHMARK_BASELINE"):
+        found["baseline"] = Path(older).resolve()
+        if not (found["baseline"] / "fqi_jax").is_dir():
+            raise ValueError(f"the baseline {older} is not a checkout of fqi_jax")
+    return found
+
+
 def keep_to_one_core() -> bool:
     """Whether the system allows it: macOS and Windows do not."""
     if hasattr(os, "sched_setaffinity"):

@@ -28,6 +28,7 @@ import jax
 import numpy as np
 
 import fqi_jax as fj
+from benchmarks import _machine
 
 SEEDS, UPDATES = 64, 100
 PAPER: dict[str, Any] = {"model": fj.Fourier(order=2), "ridge": 1e-3}
@@ -38,9 +39,6 @@ _ticks = collections.Counter[str]()
 
 
 def counts() -> dict[str, Any]:
-    checkouts = {"current": Path(__file__).resolve().parents[1]}
-    if older := os.environ.get("BENCHMARK_BASELINE"):
-        checkouts["baseline"] = Path(older).resolve()
     # A CPU would make one kernel of a whole small loop, which a GPU cannot.
     flags = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=0"
 
@@ -49,7 +47,7 @@ def counts() -> dict[str, Any]:
         command = [sys.executable, "-P", __file__]
         return json.loads(subprocess.check_output(command, env=os.environ | settings))
 
-    return {name: count(checkout) for name, checkout in checkouts.items()}
+    return {name: count(checkout) for name, checkout in _machine.checkouts().items()}
 
 
 def reads_and_launches(function: Callable[..., Any], *arguments: Any) -> dict[str, int]:

@@ -29,11 +29,7 @@ SEEDS = 200
 
 def first_mountain_car(rounds: int = 3) -> Report:
     """Best times. Only the fit of 1,000 episodes, which is short, gets several `rounds`."""
-    checkouts = {"current": Path(__file__).resolve().parents[1]}
-    if older := os.environ.get("BENCHMARK_BASELINE"):
-        checkouts["baseline"] = Path(older).resolve()
-        if not (checkouts["baseline"] / "fqi_jax").is_dir():
-            raise ValueError(f"the baseline {older} is not a checkout of fqi_jax")
+    checkouts = _machine.checkouts()
     seconds: dict[str, dict[str, float]] = {name: {} for name in checkouts}
     with tempfile.TemporaryDirectory() as folder:
         for path in _save_episodes(Path(folder)):
@@ -55,7 +51,7 @@ def first_mountain_car(rounds: int = 3) -> Report:
             with _machine.starting_on(_machine.CORES[-count:]):
                 now[f"sweep_on_{count}"] = _script(checkouts["current"], "sweep")["sweep"]
         report["two_cores_speedup"] = now["sweep_on_1"] / now["sweep_on_2"]
-    if not older:
+    if "baseline" not in checkouts:
         return report
     return report | {"over_baseline": {x: now[x] / then for x, then in seconds["baseline"].items()}}
 

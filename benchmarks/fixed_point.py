@@ -17,7 +17,7 @@ import jax
 import numpy as np
 
 import fqi_jax as fj
-from benchmarks import baselines
+from benchmarks import _machine, baselines
 from benchmarks._timing import Report, compiled, once, race
 from benchmarks.first_mountain_car import _python
 
@@ -134,12 +134,8 @@ def first_discounted(rounds: int = 3) -> Report:
     If BENCHMARK_BASELINE names an older checkout, it takes turns with this one. A default call
     takes turns with the same fit, given the model and the ridge that the default chose.
     """
-    current = Path(__file__).resolve().parents[1]
-    checkouts = {"current": current}
-    if older := os.environ.get("BENCHMARK_BASELINE"):
-        checkouts["baseline"] = Path(older).resolve()
-        if not (checkouts["baseline"] / "fqi_jax").is_dir():
-            raise ValueError(f"the baseline {older} is not a checkout of fqi_jax")
+    checkouts = _machine.checkouts()
+    current, older = checkouts["current"], "baseline" in checkouts
     key = jax.random.key(0)
     rows = fj.collect(key, fj.pendulum(horizon=60), 400).transitions().take(slice(FIRST_ROWS))
     episodes = fj.collect(key, fj.MountainCar(), 1000, 1)

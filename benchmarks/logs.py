@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import fqi_jax as fj
-from benchmarks._machine import cache_in, wait_for
+from benchmarks._machine import cache_in, checkouts, wait_for
 from benchmarks._timing import Report, once, race
 
 COLUMNS = [f"x{i}" for i in range(30)]
@@ -121,7 +121,8 @@ def logs() -> list[Report]:
 def first_fit(rounds: int = 2) -> Report:
     """Whole processes on each sequential problem, at 20,000 rows, taking turns.
 
-    All but `auto` are of `--model adaptive`. Only the `second` fit finds programs in the cache.
+    `first`, `second` and `folds` are of `--model adaptive`. Only `second` finds programs in the
+    cache. An older checkout, if there is one, repeats `auto` and `evaluate`.
     """
     from experiments.problems import DEVELOPMENT
 
@@ -139,23 +140,27 @@ def _first_fit(problem: Any, rounds: int) -> Report:
         problem.log(20_000, 0).to_csv(log, index=False)
         problem.log(17_000, 1).to_csv(other, index=False)
         auto = *command, "fit", log, *flags, f"--discount={problem.discount}", f"--out={policy}"
-        fit = *auto, "--model=adaptive"
+        fit, evaluate = (*auto, "--model=adaptive"), (*command, "evaluate", policy, other)
         cache = Path(folder, "cache")
 
-        def run(*words: Any, cold: bool = True) -> Callable[[], object]:
+        def run(*words: Any, cold: bool = True, at: str = "current") -> Callable[[], object]:
             def call() -> object:
                 if cold:
                     shutil.rmtree(cache, ignore_errors=True)
                 return subprocess.run(
                     [sys.executable, *words], check=True, capture_output=True,
-                    env=os.environ | {"XDG_CACHE_HOME": str(cache)},
+                    env=os.environ | {"XDG_CACHE_HOME": str(cache)}, cwd=checkouts()[at],
                 )  # fmt: skip
 
             return call
 
+        rivals = {
+            name.removesuffix("_current"): run(*words, at=at)
+            for at in checkouts()
+            for name, words in ((f"auto_{at}", auto), (f"evaluate_{at}", evaluate))
+        }
         seconds = race(
-            rounds, auto=run(*auto), first=run(*fit), second=run(*fit, cold=False),
+            rounds, **rivals, first=run(*fit), second=run(*fit, cold=False),
             lightgbm=run(peer.__file__, log, state, str(problem.discount)),
-            evaluate=run(*command, "evaluate", policy, other),
         )[0]  # fmt: skip
         return seconds | {"folds": once(run(*fit, "--folds=3"))[0]}
