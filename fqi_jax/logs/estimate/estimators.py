@@ -104,7 +104,7 @@ def all_that_suit(
     found = [linear] if is_sound(of, (linear := solved(lstd, fitted))[0]) else []
     departures = plain[0].at_starts[1].rows @ (of.discounts * (1 - of.behaviour.of_logged()))
     if thorough and departures > DEPARTURES and len(of.log.action.names) <= Adaptive.max_actions:
-        found.append(solved(forest, fit_networks(of, policy)))
+        found.append(solved(forest, fit_networks(of, policy, second_opinion=bool(found))))
     return [*(found or [solved(forest, fitted)]), plain]
 
 

@@ -5,6 +5,7 @@ spread shows where the log leaves the values open. Layer normalisation and a sig
 possible returns keep them from running away. K counts the networks.
 """
 
+import functools
 import itertools
 from typing import Any, NamedTuple
 
@@ -17,8 +18,6 @@ from fqi_jax._backend import running_on_host
 from fqi_jax.logs.estimate import thresholds as t
 from fqi_jax.logs.estimate.evidence import Evidence
 from fqi_jax.logs.estimate.target import TargetPolicy
-
-Layers = list[tuple[Any, Any]]
 
 ADAM = optax.scale_by_adam(b2=0.99)
 
@@ -52,7 +51,7 @@ class _Runs(NamedTuple):
     weight: Any
 
 
-def fit_networks(of: Evidence, policy: TargetPolicy) -> Ensemble:
+def fit_networks(of: Evidence, policy: TargetPolicy, second_opinion: bool = False) -> Ensemble:
     log, rng, obs = of.log, np.random.default_rng(of.seed), _inputs(of)
     chances = _widened(policy.chances(of.behaviour()))
     returns = of.episodes.returns(np.full(log.size, of.episodes.typical_value))
@@ -70,14 +69,14 @@ def fit_networks(of: Evidence, policy: TargetPolicy) -> Ensemble:
             agrees * ~log.opens * of.ratio / of.ratio.max(), of.behaviour.fitting_weights(),
         )
     ]  # fmt: skip
-    rounds = int(np.clip(len(log.cost) // t.ROWS_PER_ROUND, *t.ROUNDS))
+    most = t.SECOND_OPINION_ROUNDS if second_opinion else t.MOST_ROUNDS
+    rounds = int(np.clip(len(log.cost) // t.ROWS_PER_ROUND, t.FEWEST_ROUNDS, most))
     firsts = np.stack([_resample(rng, log.units, rounds) for _ in range(t.NETWORKS)], 1)
-    layers = _initial(rng, [obs.shape[1], *t.HIDDEN, chances.shape[1] + 1])
+    params = _initial(rng, obs.shape[1], chances.shape[1])
     one_hot = np.eye(chances.shape[1], dtype=np.float32)
 
     with running_on_host():
-        zeros = jax.tree.map(np.zeros_like, layers)
-        moments = optax.ScaleByAdamState(np.zeros(t.NETWORKS, np.int32), zeros, zeros)
+        moments = optax.ScaleByAdamState(np.zeros(t.NETWORKS, np.int32), 0 * params, 0 * params)
         for done, first in enumerate(firsts):
             rows = (first[:, None] + np.arange(t.RUN)[:, None]) % len(log.cost)
             now, then = log.now[rows], log.then[rows]
@@ -86,12 +85,12 @@ def fit_networks(of: Evidence, policy: TargetPolicy) -> Ensemble:
                 chances.take(then, 0), *(x[rows] for x in columns),
             )  # fmt: skip
             rate = np.float32(t.RATE * (1 - done / rounds))
-            layers, moments = _round(layers, moments, runs, link, rate)
+            params, moments = _round(params, moments, runs, link, rate)
 
         found = Ensemble(*(np.empty((t.NETWORKS, n)) for n in (log.size, len(log.cost))))
         for start in range(0, log.size, t.CHUNK):
             states = np.arange(start, start + t.CHUNK).clip(max=log.size - 1)
-            q = middle + unit * np.asarray(_values(layers, obs[states], link), float)
+            q = middle + unit * np.asarray(_values(params, obs[states], link, len(one_hot)), float)
             rows = np.flatnonzero((start <= log.now) & (log.now < start + t.CHUNK))
             found.values[:, states] = (q * chances[states]).sum(-1)
             found.logged[:, rows] = q[:, log.now[rows] - start, log.action.codes[rows]]
@@ -117,53 +116,63 @@ def _resample(rng: np.random.Generator, units: np.ndarray, rounds: int) -> np.nd
     return rng.permutation(np.repeat(np.arange(len(units)), counts)).reshape(rounds, -1)
 
 
-def _initial(rng: np.random.Generator, sizes: list[int]) -> Layers:
-    """He's scale, and a last layer of zeros."""
-    shapes = [(t.NETWORKS, *x) for x in itertools.pairwise(sizes)]
-    kernels = [rng.normal(0, (2 / x[1]) ** 0.5, x).astype(np.float32) for x in shapes]
-    kernels[-1] *= 0
-    return [(x, np.zeros_like(x[:, 0])) for x in kernels]
+def _kernel_shapes(inputs: int, actions: int) -> list[tuple[int, int]]:
+    return list(itertools.pairwise([inputs, *t.HIDDEN, actions + 1]))
 
 
-def _outputs(layers: Layers, obs: jax.Array) -> jax.Array:
+def _initial(rng: np.random.Generator, inputs: int, actions: int) -> np.ndarray:
+    """He's scale, and a last layer of zeros. Each network is one vector, of each layer's kernel
+    and then its bias, so that Adam has one array to compile for."""
+    parts = []
+    for into, out in _kernel_shapes(inputs, actions):
+        kernel = rng.normal(0, (2 / into) ** 0.5, (t.NETWORKS, into * out))
+        parts += [kernel, np.zeros((t.NETWORKS, out))]
+    parts[-2] *= 0
+    return np.concatenate(parts, 1, dtype=np.float32)
+
+
+def _outputs(params: jax.Array, obs: jax.Array, actions: int) -> jax.Array:
     """[B, A]. One head serves every action, so a rare one starts from the state's value."""
-    *hidden, (kernel, bias) = layers
-    for weights, shift in hidden:
-        units = obs @ weights + shift[None]
-        units -= units.mean(1, keepdims=True)
+    shapes = _kernel_shapes(obs.shape[1], actions)
+    parts = jnp.split(params, np.cumsum([(into + 1) * out for into, out in shapes[:-1]]))
+    *hidden, last = (x.reshape(-1, out) for x, (_, out) in zip(parts, shapes, strict=True))
+    for layer in hidden:
+        layer -= layer.mean(1, keepdims=True)  # centres the units, at less cost
+        units = obs @ layer[:-1] + layer[-1:]
         obs = jax.nn.relu(units * jax.lax.rsqrt((units**2).mean(1, keepdims=True) + 1e-5))
-    heads = obs @ kernel + bias[None]
+    heads = obs @ last[:-1] + last[-1:]
     return heads[:, :1] + heads[:, 1:]
 
 
-@jax.jit
-def _values(layers: Layers, obs: jax.Array, link: _Link) -> jax.Array:
-    return link(jax.vmap(_outputs, (0, None))(layers, obs))
+@functools.partial(jax.jit, static_argnames="actions")
+def _values(params: jax.Array, obs: jax.Array, link: _Link, actions: int) -> jax.Array:
+    return link(jax.vmap(lambda own: _outputs(own, obs, actions))(params))
 
 
 @jax.jit
-def _round(layers: Layers, moments: Any, runs: _Runs, link: _Link, rate: Any) -> tuple[Layers, Any]:
+def _round(params: Any, moments: Any, runs: _Runs, link: _Link, rate: Any) -> tuple[Any, Any]:
     """One backup of each network, and one pass of Adam over its rows."""
 
-    def one(own: tuple[Layers, Any, _Runs]) -> tuple[Layers, Any]:
-        layers, moments, runs = own
-        rows = runs.obs, runs.taken, _targets(layers, runs, link), runs.weight
+    def one(own: tuple[jax.Array, Any, _Runs]) -> tuple[jax.Array, Any]:
+        params, moments, runs = own
+        rows = runs.obs, runs.taken, _targets(params, runs, link), runs.weight
         batches = [x.reshape(-1, t.BATCH, *x.shape[2:]) for x in rows]
-        return jax.lax.scan(update, (layers, moments), batches)[0]
+        return jax.lax.scan(update, (params, moments), batches)[0]
 
-    def update(state: tuple[Layers, Any], batch: list[jax.Array]) -> tuple[Any, None]:
-        (layers, moments), (obs, taken, target, weight) = state, batch
-        outputs, pullback = jax.vjp(lambda x: (_outputs(x, obs) * taken).sum(1), layers)
+    def update(state: tuple[Any, Any], batch: list[jax.Array]) -> tuple[Any, None]:
+        (params, moments), (obs, taken, target, weight) = state, batch
+        actions = taken.shape[1]
+        outputs, pullback = jax.vjp(lambda x: (_outputs(x, obs, actions) * taken).sum(1), params)
         slope = weight * (link(outputs) - target)  # of log-loss, up to a factor
         step, moments = ADAM.update(pullback(slope)[0], moments)
-        return (optax.tree.add_scale(layers, -rate, step), moments), None
+        return (params - rate * step, moments), None
 
-    return jax.lax.map(one, (layers, moments, runs))
+    return jax.lax.map(one, (params, moments, runs))
 
 
-def _targets(layers: Layers, runs: _Runs, link: _Link) -> jax.Array:
-    both = jnp.stack([runs.obs, runs.next_obs])
-    q = link(_outputs(layers, both.reshape(-1, both.shape[-1]))).reshape(2, *runs.taken.shape)
+def _targets(params: jax.Array, runs: _Runs, link: _Link) -> jax.Array:
+    both = jnp.stack([runs.obs, runs.next_obs]).reshape(-1, runs.obs.shape[-1])
+    q = link(_outputs(params, both, runs.taken.shape[-1])).reshape(2, *runs.taken.shape)
     own = (q[0] * runs.taken).sum(-1)
     error = runs.cost + runs.discount * (q[1] * runs.next_chances).sum(-1) - own
 
