@@ -25,8 +25,9 @@ from experiments.tables.methods import ROLES, as_advice, fit_peer
 
 ROWS = 20_000
 
-SEEDS, LATER_SEEDS = range(100, 105), dict.fromkeys(["lander", "glucose"], range(110, 115))
-"""No choice in the library was made on these logs. Two problems' first ones did guide some."""
+SEEDS = range(100, 105)
+LATER_SEEDS = dict.fromkeys(["lander", "glucose", "ship"], range(110, 115))
+"""No choice in the library was made on these logs. Three problems' first ones did guide some."""
 
 LOSSES = "log", "squared"
 PEERS: dict[str, Callable[[Case], Advice]] = {

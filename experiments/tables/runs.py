@@ -17,13 +17,17 @@ PARTS = {
     "held-out": [problem.name for problem in HELD_OUT],
     "public": [*LOGS_ON_DISK, *SEPSIS],
 }
+
+FIRST_SEED = 5
+"""The simulators' logs of lower seeds guided the rule of choice."""
+
 PLAN = (
-    ("six", 20_000, 5),
-    ("held-out", 20_000, 5),
-    ("six", 2_000, 5),
-    ("six", 420, 1),
-    ("public", 0, 5),
-    ("six", 200_000, 2),
+    ("six", 20_000, range(FIRST_SEED, FIRST_SEED + 5)),
+    ("held-out", 20_000, range(FIRST_SEED, FIRST_SEED + 5)),
+    ("six", 2_000, range(FIRST_SEED, FIRST_SEED + 5)),
+    ("six", 420, [FIRST_SEED]),
+    ("public", 0, range(5)),
+    ("six", 200_000, range(FIRST_SEED, FIRST_SEED + 2)),
 )
 """The part, its rows and its seeds, most important first. A public log has its own size."""
 
@@ -44,7 +48,7 @@ def every_run() -> list[Run]:
         Run(part, rows, problem, method, seed)
         for part, rows, seeds in PLAN
         for problem in PARTS[part]
-        for seed in range(seeds)
+        for seed in seeds
         for method in METHODS
     ]
 
@@ -54,7 +58,7 @@ def perform(run: Run, data: Path | None) -> dict[str, Any]:
     with warnings.catch_warnings(record=True, action="always") as caught, cpu_seconds() as spent:
         policy = fit(case, run.seed if run.problem in LOGS_ON_DISK else 0)
     result = run._asdict() | case.measure(policy) | spent | {"advice_changed": None}
-    if (run.part, run.method, run.seed) == ("six", OURS, 0) and run.rows <= 20_000:
+    if (run.part, run.method, run.seed) == ("six", OURS, FIRST_SEED) and run.rows <= 20_000:
         with warnings.catch_warnings(action="ignore"):
             result["advice_changed"] = _share_that_differs(run.problem, policy, fit(case, 1))
     return result | {"warnings": " | ".join(sorted({str(x.message) for x in caught or ()}))}
