@@ -255,6 +255,9 @@ def test_summaries_match_scipy_and_differences_are_paired():
         interval = scipy.stats.binomtest(wins, 10).proportion_ci(method="wilson")
         assert (share["low"], share["high"]) == pytest.approx(tuple(interval))
     (zeros,) = fj.summarise([{"seed": seed, "cost": 0} for seed in range(10)], "cost")
+    assert fj.summarise([], "cost") == []
+    with pytest.raises(ValueError, match="the table has no loss"):
+        fj.paired_difference([], "cost")
     assert zeros["high"] == pytest.approx(3.8415 / 13.8415, abs=1e-4)
 
 

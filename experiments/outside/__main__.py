@@ -102,7 +102,8 @@ def main(only: list[str]) -> None:
         for x in rows
         if x["method"] in LOSSES
     ]
-    show("Log minus squared", fj.paired_difference(ours, "value", *LOSSES))
+    if {x["loss"] for x in ours} == {*LOSSES}:
+        show("Log minus squared", fj.paired_difference(ours, "value", *LOSSES))
 
 
 if __name__ == "__main__":

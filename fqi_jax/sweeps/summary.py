@@ -61,7 +61,7 @@ def paired_difference(
 
 
 def _settings(rows: Sequence[Row]) -> list[str]:
-    columns = list(rows[0])
+    columns = list(rows[0]) if rows else ["seed"]
     return columns[: columns.index("seed")]
 
 

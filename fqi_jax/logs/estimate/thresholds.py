@@ -57,7 +57,7 @@ NETWORKS, HIDDEN, NETWORK_INPUTS, RATE, BATCH = 4, (32, 32), 64, 4e-3, 128
 # A round backs up so many runs of so many rows. Values need a few rounds for each step of the
 # horizon, but a small log is soon learnt by heart.
 RUNS, RUN, ROWS_PER_ROUND, FEWEST_ROUNDS, MOST_ROUNDS = 384, 8, 50, 60, 400
-# Where LSTD is sound, many rows follow the policy, and Retrace carries the values far in each round.
+# Where LSTD is sound, many rows follow the policy, and Retrace carries the values far in a round.
 SECOND_OPINION_ROUNDS = 100
 # The sigmoid's ends lie so many of the returns' deviations from their mean, at least and at most.
 LINK_ENDS = 0.1, 1e3
