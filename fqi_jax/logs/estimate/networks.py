@@ -69,8 +69,7 @@ def fit_networks(of: Evidence, policy: TargetPolicy, second_opinion: bool = Fals
             agrees * ~log.opens * of.ratio / of.ratio.max(), of.behaviour.fitting_weights(),
         )
     ]  # fmt: skip
-    most = t.SECOND_OPINION_ROUNDS if second_opinion else t.MOST_ROUNDS
-    rounds = int(np.clip(len(log.cost) // t.ROWS_PER_ROUND, t.FEWEST_ROUNDS, most))
+    rounds = _rounds(of, second_opinion)
     firsts = np.stack([_resample(rng, log.units, rounds) for _ in range(t.NETWORKS)], 1)
     params = _initial(rng, obs.shape[1], chances.shape[1])
     one_hot = np.eye(chances.shape[1], dtype=np.float32)
@@ -95,6 +94,14 @@ def fit_networks(of: Evidence, policy: TargetPolicy, second_opinion: bool = Fals
             found.values[:, states] = (q * chances[states]).sum(-1)
             found.logged[:, rows] = q[:, log.now[rows] - start, log.action.codes[rows]]
     return found
+
+
+def _rounds(of: Evidence, second_opinion: bool) -> int:
+    rounds = len(of.log.cost) // t.ROWS_PER_ROUND
+    if second_opinion:
+        horizon = of.episodes.reach.sum() / len(of.episodes.first)
+        rounds = min(rounds, t.ROUNDS_PER_STEP * max(horizon, t.SHORT_HORIZON))
+    return int(np.clip(rounds, *t.ROUNDS))
 
 
 def _inputs(of: Evidence) -> np.ndarray:

@@ -56,9 +56,9 @@ DEPARTURES = 1.0
 NETWORKS, HIDDEN, NETWORK_INPUTS, RATE, BATCH = 4, (32, 32), 64, 4e-3, 128
 # A round backs up so many runs of so many rows. Values need a few rounds for each step of the
 # horizon, but a small log is soon learnt by heart.
-RUNS, RUN, ROWS_PER_ROUND, FEWEST_ROUNDS, MOST_ROUNDS = 384, 8, 50, 60, 400
-# Where LSTD is sound, many rows follow the policy, and Retrace carries the values far in a round.
-SECOND_OPINION_ROUNDS = 100
+RUNS, RUN, ROUNDS, ROWS_PER_ROUND = 384, 8, (60, 400), 50
+# Where they only second LSTD, they stop at what the horizon needs, taken to be at least so long.
+ROUNDS_PER_STEP, SHORT_HORIZON = 5, 20
 # The sigmoid's ends lie so many of the returns' deviations from their mean, at least and at most.
 LINK_ENDS = 0.1, 1e3
 
