@@ -34,6 +34,11 @@ def pytest_configure(config):
         set_for_every_process("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+def pytest_collection_modifyitems(items):
+    """A long test that started last would leave the other worker idle."""
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
+
+
 @pytest.fixture(autouse=True, scope="module")
 def room_for_more_programs():
     """Each compiled kernel maps memory, and Linux ends a process at 65,530 mappings."""

@@ -165,6 +165,7 @@ def test_a_mountain_car_folder_of_the_first_release_is_taken_up(tmp_path):
     assert column(rows, "device") == [7] * 8
 
 
+@pytest.mark.long
 def test_the_study_compiles_once_for_a_loss_and_fits_each_size_on_its_own_episodes():
     programs, drives, sizes = [], {}, [1200, 50, 150]
 
@@ -280,6 +281,7 @@ def table(folder):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.long
 def test_the_command_gives_the_same_costs_however_it_is_run(tmp_path):
     rows = json.loads(finish(start(tmp_path / "one")))
     assert {"loss", "episodes", "successes", "seed", "cost", "device"} <= set(rows[0])
