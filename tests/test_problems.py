@@ -115,7 +115,7 @@ def test_a_run_is_performed_once_unless_it_fails(tmp_path):
 
 def made_up(run, data=None):
     """Ours leads by exactly 0.25 on every log, while the logs differ."""
-    value = 0.1 * run.seed + 0.25 * (run.method == methods.OURS)
+    value = 0.1 * (run.seed - runs.FIRST_SEED) + 0.25 * (run.method == methods.OURS)
     spent = {"seconds": 2.0, "compile_seconds": 3.0}
     return run._asdict() | {"value": value, **spent, "advice_changed": None, "warnings": ""}
 
