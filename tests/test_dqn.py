@@ -59,6 +59,13 @@ def test_double_q_agrees_and_cql_raises_the_rare_action(key, loss):
     assert cautious.act(EYE).tolist() == [1] * STATES
 
 
+def test_another_loss_solver_or_number_of_rows_draws_weights_by_the_same_program(key, monkeypatch):
+    first = fj.dqn_start(key, chain(), model=SMALL)
+    monkeypatch.setattr(fj.MLP, "init", None)
+    second = fj.dqn_start(key, chain(50), "squared", model=SMALL, solver=fj.RMSProp())
+    assert jax.tree.all(jax.tree.map(np.array_equal, first.target, second.target))
+
+
 def test_an_untried_action_is_never_chosen(key):
     policy = run(key, chain(actions=3), updates=10).policy
     assert np.isinf(policy.q(EYE)[:, 2]).all()
@@ -126,13 +133,13 @@ def test_patches_match_xla_convolution(size, stride, padding):
 
 
 def test_an_online_replay_is_a_chain_of_real_steps(key):
-    data, policy = fj.collect_replay(key, fj.minatar("asterix"), 2000, envs=4)
+    data, policy = fj.collect_replay(key, fj.minatar("breakout"), 2000, envs=4)
     assert data.obs.shape == (2000, 10, 10, 4)
     assert data.obs.dtype == jnp.uint8
     goes_on = ~np.asarray(data.terminal[:-4])
-    assert 0 < (~goes_on).sum() < 100
+    assert 0 < (~goes_on).sum() < 400
     np.testing.assert_array_equal(data.next_obs[:-4][goes_on], data.obs[4:][goes_on])
-    assert (data.obs[4:][~goes_on][..., 1:] == 0).all()  # a new game has only the player
+    assert (data.obs[4:][~goes_on][..., 3].sum((1, 2)) == 30).all()  # a new game has every brick
     np.testing.assert_array_equal(data.episode[4:] == data.episode[:-4], goes_on)
     assert len(np.unique(data.episode)) == 4 + (~goes_on).sum()
     assert data.cost.min() == -1

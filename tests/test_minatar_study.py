@@ -58,12 +58,12 @@ def test_the_pilot_gives_each_loss_the_same_grid_and_its_own_best_setting(tmp_pa
 
 def test_a_run_resumes_on_its_cached_replay_to_the_same_curve(tmp_path, monkeypatch):
     small = Protocol(steps=2000, envs=4, epoch_updates=20, episodes=2)
-    whole = Replay(tmp_path, "asterix", 0, small).curve("log", 1e-3, 3)
+    whole = Replay(tmp_path, "breakout", 0, small).curve("log", 1e-3, 3)
     assert len({row["q"] for row in whole}) == 3
     next(tmp_path.glob("*/*.fqi")).unlink()
     monkeypatch.delattr(fj, "collect_replay")
-    assert Replay(tmp_path, "asterix", 0, small).curve("log", 1e-3, 1) == whole[:1]
+    assert Replay(tmp_path, "breakout", 0, small).curve("log", 1e-3, 1) == whole[:1]
     monkeypatch.delattr(fj, "dqn_start")
-    assert Replay(tmp_path, "asterix", 0, small).curve("log", 1e-3, 3) == whole
+    assert Replay(tmp_path, "breakout", 0, small).curve("log", 1e-3, 3) == whole
     with pytest.raises(ValueError, match="episodes is 2 there"):
-        Replay(tmp_path, "asterix", 0, dataclasses.replace(small, episodes=3))
+        Replay(tmp_path, "breakout", 0, dataclasses.replace(small, episodes=3))

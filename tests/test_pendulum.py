@@ -25,7 +25,7 @@ def test_log_loss_balances_from_300_random_episodes(key):
         result = fj.fqi_run(key, rows, "log", model=fj.Fourier(order=4), discount=0.95)
         return fj.evaluate(test_key, fj.pendulum(), result.policy).succeeded, result.status
 
-    balanced, status = jax.jit(jax.vmap(balances))(jax.random.split(key, 30))
+    balanced, status = map(np.array, zip(*map(balances, jax.random.split(key, 30)), strict=True))
     assert balanced.mean() >= 0.9
     assert not (status & fj.Status.BAD_INPUT).any()
 

@@ -1,5 +1,6 @@
 """From a caller's arguments to an untrained `Learner`."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
@@ -22,7 +23,7 @@ from fqi_jax.models import Model
 from fqi_jax.models.fitter import DEFAULT_RIDGE
 from fqi_jax.models.neural import MLP, MinAtarCNN, NatureCNN
 from fqi_jax.policy import Policy
-from fqi_jax.solvers import Adam, Stochastic, as_stochastic
+from fqi_jax.solvers import Stochastic, as_stochastic
 from fqi_jax.solvers.stochastic import Optax
 from fqi_jax.status import Status, flag
 
@@ -122,18 +123,21 @@ def dqn_start(
         inside = (low <= initial_value) & (initial_value <= high)
         checks.require("initial_value", initial_value, inside, "be a cost within value_range")
     bcq = _checked_bcq(checks, bcq, logger, data)
-    state: tuple[Params, list[jax.Array], jax.Array, jax.Array, jax.Array]
     coverage = coverage_of(data, discount if value_range is None else None, backup)
-    given = key, data, loss, model, coverage, initial_value, checks.status
+    prepare_key, init_key, seed = _streams(key)
+    policy, example, status = _suited_policy(
+        prepare_key, data, loss, model, coverage, initial_value, checks.status
+    )
+    params = _first_params(init_key, policy.model, example, data.num_actions, loss.width)
+    policy = replace(policy, params=params, logger=logger, bcq=bcq)
     if isinstance(solver, Optax):
-        solver = solver.for_params(jax.eval_shape(_initial_state, *given, Adam())[0].params)
-    policy, state = _initial_state(*given, solver)
-    policy = replace(policy, logger=logger, bcq=bcq)
+        solver = solver.for_params(params)
     if backup is not None:
         doubt = backup.uncertainty(policy.model, data, DEFAULT_RIDGE, Shards())
         policy = replace(policy, uncertainty=doubt)
     return Learner(
-        policy, *state, solver, discount, period, cql, int(batch_size), bool(double_q),
+        policy, params, _first_moments(solver, params), jnp.int32(0), seed, status, solver,
+        discount, period, cql, int(batch_size), bool(double_q),
         common_scale_of(policy) if common_scale else None, int(n_step), polyak, coverage.values,
         backup,
     )  # fmt: skip
@@ -175,20 +179,40 @@ def _default_model(shape: tuple[int, ...]) -> Model:
     return NatureCNN() if min(shape[:2]) >= 36 else MinAtarCNN()
 
 
+# Random draws are slow to compile. These programs keep them apart from the data, the loss and the
+# solver, so that a change of those does not compile them again.
+
+
 @jax.jit
-def _initial_state(
-    key: jax.Array, data: Transitions, loss: Loss, model: Model, coverage: Coverage,
-    initial_value: jax.Array | None, status: jax.Array, solver: Stochastic,
-) -> tuple[Policy, tuple[Params, list[jax.Array], jax.Array, jax.Array, jax.Array]]:  # fmt: skip
+def _streams(key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Keys for the model's features and for its weights, and the seed of the batches."""
     prepare_key, init_key, batch_key = jax.random.split(key, 3)
+    return prepare_key, init_key, jax.random.bits(batch_key, (), "uint32")
+
+
+@jax.jit
+def _suited_policy(
+    key: jax.Array, data: Transitions, loss: Loss, model: Model, coverage: Coverage,
+    initial_value: jax.Array | None, status: jax.Array,
+) -> tuple[Policy, jax.Array, jax.Array]:  # fmt: skip
+    """A policy that still lacks its parameters, one row's observation, and the status."""
     if coverage.values is not None:
         loss = loss.with_range(ranges.widened(*coverage.values))
     status |= data.status | flag(loss.clips & jnp.isnan(loss.value_range[0]), Status.BAD_INPUT)
-    model = model.prepare(prepare_key, data, loss.width)
-    params = model.init(init_key, data.obs[:1], data.num_actions, loss.width)
+    model = model.prepare(key, data, loss.width)
     permitted, logged = coverage.permitted, coverage.logged
     offset = None if initial_value is None else loss.start(initial_value)
-    policy = Policy(params, permitted, logged, model, loss, data.obs_shape, offset=offset)
-    moments = jax.tree.leaves(solver.direction().init(params))
-    seed = jax.random.bits(batch_key, (), "uint32")
-    return policy, (params, moments, jnp.int32(0), seed, status)
+    policy = Policy(None, permitted, logged, model, loss, data.obs_shape, offset=offset)
+    return policy, data.obs[:1], status
+
+
+@functools.partial(jax.jit, static_argnames=("num_actions", "width"))
+def _first_params(
+    key: jax.Array, model: Model, obs: jax.Array, num_actions: int, width: int
+) -> Params:
+    return model.init(key, obs, num_actions, width)
+
+
+@jax.jit
+def _first_moments(solver: Stochastic, params: Params) -> list[jax.Array]:
+    return jax.tree.leaves(solver.direction().init(params))
