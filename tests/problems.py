@@ -89,9 +89,9 @@ def empirical_mdp(rows, states=12):
     return cost / count, moves / count[..., None]
 
 
-def value_iteration(cost, moves, discount, allowed=True):
+def value_iteration(cost, moves, discount, allowed=True, sweeps=5000):
     q = np.zeros_like(cost)
-    for _ in range(5000):
+    for _ in range(sweeps):
         q = cost + discount * moves @ np.where(allowed, q, np.inf).min(1)
     return q
 

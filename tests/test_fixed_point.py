@@ -230,10 +230,10 @@ def test_rows_that_disagree_on_a_next_state_get_plain_backups(key):
 @pytest.mark.parametrize("iterations", [None, 50])
 def test_a_dead_end_never_looks_better_than_what_the_log_has_seen(discount, iterations, key):
     """From 0, action 0 leads to the unseen state 2, and action 1 to state 1, which costs 5."""
-    data = fj.Transitions.from_arrays([0, 0, 1], [0, 1, 0], [1, 1, 5], [2, 1, 0], [0, 0, 1], 2)
+    data = repeated_rows([0, 0, 1], [0, 1, 0], [1, 1, 5], [2, 1, 0], [0, 0, 1])
     with pytest.warns(fj.FitWarning, match="no logged"):
         result = fj.fqi_run(
-            key, data, model=fj.Tabular(3), discount=discount, iterations=iterations
+            key, data, model=fj.Tabular(12), discount=discount, iterations=iterations
         )
     assert result.policy.act(0) == 1
     assert result.policy.q(0)[1] == pytest.approx(1 + 5 * discount)

@@ -35,6 +35,6 @@ def test_a_gymnax_task_says_what_success_is_or_reports_none(key):
     at_random = fj.evaluate(key, falls, None, 8)
     assert not at_random.succeeded.any()
     assert at_random.costs.tolist() == [1] * 8
-    assert fj.evaluate(key, "Catch-bsuite", None, 2).succeeded is None
+    assert jax.eval_shape(lambda: fj.evaluate(key, "Catch-bsuite", None, 2)).succeeded is None
     with pytest.warns(fj.FitWarning, match="has no `success`"):
         fj.GymnaxTask.of("Catch-bsuite").with_success()

@@ -19,8 +19,7 @@ import fqi_jax as fj
 from fqi_jax.sweeps import batches, cores
 
 FIXTURES = Path(__file__).parent / "fixtures"
-COMMAND = [sys.executable, "-m", "fqi_jax", "mountain-car", "--episodes=200", "--successes=1,0"]
-COMMAND += ["--seeds=5", "--loss=log", "--json"]
+COMMAND = ["mountain-car", "--episodes=200", "--successes=1,0", "--seeds=5", "--loss=log", "--json"]
 
 
 def make_data(key, spread):
@@ -167,7 +166,7 @@ def test_a_mountain_car_folder_of_the_first_release_is_taken_up(tmp_path):
 
 @pytest.mark.long
 def test_the_study_compiles_once_for_a_loss_and_fits_each_size_on_its_own_episodes():
-    programs, drives, sizes = [], {}, [1200, 50, 150]
+    programs, drives, sizes = [], {}, [1200, 200, 150]
 
     def note(event, *_, fun_name="", **__):
         programs.extend([fun_name] if event.endswith("jaxpr_to_mlir_module_duration") else [])
@@ -184,7 +183,7 @@ def test_the_study_compiles_once_for_a_loss_and_fits_each_size_on_its_own_episod
     for row, size in zip(rows, sizes, strict=True):
         assert set(drives[size].policy.logged.sum(1)) == {size}
         assert row["cost"] == (drives[size].path[-1, 0] < 0.5)
-    alone = fj.study._first_drive(50, 1, "log").policy.q(fj.study.START, 0).min()
+    alone = fj.study._first_drive(200, 1, "log").policy.q(fj.study.START, 0).min()
     assert rows[1]["start_value"] == pytest.approx(float(alone), rel=0.02)
 
 
@@ -265,7 +264,8 @@ def test_summaries_match_scipy_and_differences_are_paired():
 def start(folder, *flags):
     environment = {k: x for k, x in os.environ.items() if "proxy" not in k.lower()}
     return subprocess.Popen(
-        [*COMMAND, f"--out={folder}", *flags], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL,
+        [sys.executable, "-m", "fqi_jax", *COMMAND, f"--out={folder}", *flags],
+        stdout=subprocess.PIPE, stderr=subprocess.DEVNULL,
         env=environment | {"JAX_PLATFORMS": "cpu"},
     )  # fmt: skip
 
@@ -282,8 +282,10 @@ def table(folder):
 
 
 @pytest.mark.long
-def test_the_command_gives_the_same_costs_however_it_is_run(tmp_path):
-    rows = json.loads(finish(start(tmp_path / "one")))
+def test_the_command_gives_the_same_costs_however_it_is_run(tmp_path, command):
+    code, printed, _ = command(*COMMAND, "--out=one")
+    assert code == 0
+    rows = json.loads(printed)
     assert {"loss", "episodes", "successes", "seed", "cost", "device"} <= set(rows[0])
     assert set(column(rows, "cost")) == {0, 1}
     assert all((tmp_path / "one" / x).stat().st_size > 10_000 for x in ("cost.png", "value.png"))

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import fqi_jax as fj
 from fqi_jax import theory
@@ -21,15 +22,18 @@ def float64():
 
 @functools.cache
 def random_mdps():
-    def one(key):
-        keys = jax.random.split(key, 5)
-        mdp = theory.random_mdp(keys[0], discount=jax.random.uniform(keys[1], maxval=0.95))
-        scale = 10 ** jax.random.uniform(keys[2], minval=-3, maxval=1)
-        near = mdp.optimal_q()[None] * jnp.exp(scale * jax.random.normal(keys[3], (8, 6, 3)))
-        mu = jax.random.uniform(keys[4], (6, 3), minval=0.2)
+    rng = np.random.default_rng(0)
+
+    def one():
+        moves, discount = softmax(3 * rng.normal(size=(6, 3, 6)), -1), rng.uniform(0, 0.95)
+        cost = (1 - discount) * rng.random((6, 3)) ** 3
+        mdp = theory.FiniteMDP(moves, cost, softmax(rng.normal(size=6)), discount)
+        noise = 10 ** rng.uniform(-3, 1) * rng.normal(size=(8, 6, 3))
+        near = value_iteration(cost, moves, discount, sweeps=400) * np.exp(noise)
+        mu = rng.uniform(0.2, 1, (6, 3))
         return mdp, near.clip(0, 1), mu / mu.sum()
 
-    return jax.jit(jax.vmap(one))(jax.random.split(jax.random.key(0), 200))
+    return jax.tree.map(lambda *x: np.stack(x), *(one() for _ in range(200)))
 
 
 def sides_on_random_mdps(inequality):
