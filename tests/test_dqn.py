@@ -66,6 +66,11 @@ def test_another_loss_solver_or_number_of_rows_draws_weights_by_the_same_program
     assert jax.tree.all(jax.tree.map(np.array_equal, first.target, second.target))
 
 
+def test_a_new_learner_can_be_donated(key):
+    learner = fj.dqn_start(key, chain(), model=SMALL)
+    assert jax.jit(lambda x: x, donate_argnums=0)(learner).updates == 0
+
+
 def test_an_untried_action_is_never_chosen(key):
     policy = run(key, chain(actions=3), updates=10).policy
     assert np.isinf(policy.q(EYE)[:, 2]).all()

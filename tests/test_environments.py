@@ -100,7 +100,7 @@ def test_what_the_host_cannot_do_is_named(key, monkeypatch):
             call()
 
 
-@pytest.mark.parametrize("game", ["Breakout", "freeway", "space_invaders"])
+@pytest.mark.parametrize("game", ["Asterix", "freeway", "space_invaders"])
 def test_the_other_minatar_games_have_gymnaxs_shapes(key, game):
     env, params = gymnax.make(game.title().replace("_", "") + "-MinAtar")
     data = jax.eval_shape(lambda: fj.collect(key, fj.minatar(game), 2))

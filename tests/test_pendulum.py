@@ -27,6 +27,7 @@ def test_log_loss_balances_from_300_random_episodes(key):
 
     balanced, status = map(np.array, zip(*map(balances, jax.random.split(key, 30)), strict=True))
     assert balanced.mean() >= 0.9
+    assert jax.eval_shape(jax.vmap(balances), jax.random.split(key))[1].shape == (2,)
     assert not (status & fj.Status.BAD_INPUT).any()
 
 

@@ -45,6 +45,9 @@ def test_exact_values_match_value_iteration_and_each_other(key):
     mdp = theory.random_mdp(key)
     q = value_iteration(np.asarray(mdp.cost), np.asarray(mdp.transition), 0.9)
     np.testing.assert_allclose(mdp.optimal_q(), q, atol=1e-12)
+    assert 0 <= q.min() <= q.max() <= 1
+    stack = jax.eval_shape(jax.vmap(lambda x: theory.random_mdp(key, discount=x)), np.zeros(2))
+    assert stack.cost.shape == (2, 6, 3)
     policy = np.full((6, 3), 1 / 3)
     weights = 0.1 * 0.9 ** np.arange(400) @ mdp.state_distributions(policy, 400)
     np.testing.assert_allclose(mdp.occupancy(policy).sum(1), weights)

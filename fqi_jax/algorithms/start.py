@@ -128,7 +128,7 @@ def dqn_start(
     policy, example, status = _suited_policy(
         prepare_key, data, loss, model, coverage, initial_value, checks.status
     )
-    params = _first_params(init_key, policy.model, example, data.num_actions, loss.width)
+    params, target = _first_params(init_key, policy.model, example, data.num_actions, loss.width)
     policy = replace(policy, params=params, logger=logger, bcq=bcq)
     if isinstance(solver, Optax):
         solver = solver.for_params(params)
@@ -136,7 +136,7 @@ def dqn_start(
         doubt = backup.uncertainty(policy.model, data, DEFAULT_RIDGE, Shards())
         policy = replace(policy, uncertainty=doubt)
     return Learner(
-        policy, params, _first_moments(solver, params), jnp.int32(0), seed, status, solver,
+        policy, target, _first_moments(solver, params), jnp.int32(0), seed, status, solver,
         discount, period, cql, int(batch_size), bool(double_q),
         common_scale_of(policy) if common_scale else None, int(n_step), polyak, coverage.values,
         backup,
@@ -209,8 +209,10 @@ def _suited_policy(
 @functools.partial(jax.jit, static_argnames=("num_actions", "width"))
 def _first_params(
     key: jax.Array, model: Model, obs: jax.Array, num_actions: int, width: int
-) -> Params:
-    return model.init(key, obs, num_actions, width)
+) -> tuple[Params, Params]:
+    """Twice, in separate buffers, so that a caller's jit can donate the whole learner."""
+    params = model.init(key, obs, num_actions, width)
+    return params, params
 
 
 @jax.jit
