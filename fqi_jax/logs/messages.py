@@ -95,12 +95,16 @@ MESSAGES: dict[str, tuple[Outcome, str, str]] = {
     # Time
     "cut-off": (CORRECTED, "{count:,} episodes are still running when the log ends, so they are "
         "cut off there", "if they did end, name `terminal` or `horizon`"),
-    "unnamed-time": (WITHHELD, "the actions go with the dates in {column!r}, but it is not clear "
-        "that this is the calendar", "name the column of when each decision was made as `time`"),
+    "unnamed-time": (WITHHELD, "[{running:,} episodes are still running at the last of|the "
+        "actions go with] the dates in {column!r}, but it is not clear that this is the calendar",
+        "name the column of when each decision was made as `time`"),
     "guessed-dates": (WITHHELD, "day and month could be either way round in column {column!r}. The "
         "log is taken to end on {last}", "if it does not, give `date_format`"),
     "shares": (CORRECTED, "the mix of actions changes with {column!r}, so the figures adjust for "
-        "{count} stretches of it", ""),
+        "{count} groups of like times", ""),
+    "last-stage": (WITHHELD, "{count:,} episodes last until the log ends. They are taken to have "
+        "ended, since {column!r} may mark their last stage", "if they did end, name `horizon` or "
+        "`terminal`; if they go on, leave {column!r} out of `state`"),
     "periods": (CORRECTED, "rows of one {column!r} tend to share their action, so the periods "
         "are taken as clusters", ""),
     "drift": (WITHHELD, "the gain over the whole log does not hold since {time}, where it is "
@@ -217,7 +221,8 @@ MESSAGES: dict[str, tuple[Outcome, str, str]] = {
         "{second!r}", "log more episodes that follow the policy, or keep it nearer past practice"),
     "history": (WITHHELD, "[two estimates disagree by {gap:.3g}|the actions change the logged "
         "returns in a way that the next state does not show], " + _HISTORY,
-        "add to `state` what earlier steps did, such as the last actions or their total"),
+        "add to `state` what earlier steps did, such as the last actions or their total. If "
+        "results rise or fall with time, `adjust` for the date"),
 }
 # fmt: on
 

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::fqi_jax.FitWarning")
 ONE_STEP = {"action": "a", "reward": "r"}
 PANEL = ONE_STEP | {"episode": "id", "step": "t"}
 GYM = PANEL | {"state": "s", "next_state": "then", "terminal": "done", "truncated": "cut"}
+LAKE = ["SSSSFF", "SSSSFH", "SSSSFF", "SSSSFG"]  # no first step ends an episode
 
 
 def codes(found):
@@ -64,6 +65,62 @@ def test_a_ramp_during_a_rise_does_not_reverse_the_verdict(tmp_path):
     assert fj.evaluate_log(fj.load(tmp_path / "p"), table).training_log
 
 
+def timed(table, each):
+    """With each row at some second of its day."""
+    day = np.arange(len(table)) // each + np.random.default_rng(99).random(len(table))
+    return table.assign(date=pd.Timestamp("2026-02-01") + pd.to_timedelta(day, "D").round("s"))
+
+
+@pytest.mark.parametrize("to_the_second", [False, True])
+@pytest.mark.parametrize(
+    ("is_good", "usually", "then"),
+    [(lambda day: day % 7 > 4, 0.2, 0.7), (lambda day: day % 7 > 4, 0.08, 0.92),
+     (lambda day: day % 25 < 3, 0.3, 0.8)],
+)  # fmt: skip
+def test_an_action_gains_nothing_by_being_commoner_on_good_days(
+    is_good, usually, then, to_the_second
+):
+    table = days(
+        lambda day: np.where(is_good(day), then, usually), lambda day, _: 0.2 + 0.6 * is_good(day),
+        count=70, each=100,
+    )  # fmt: skip
+    found = judged(timed(table, 100) if to_the_second else table)
+    assert "shares" in codes(found) and found.improvement_low < 0 < found.improvement_high
+    assert judged(table.drop(columns="date")).improvement > found.improvement_high
+
+
+def test_an_action_gains_nothing_by_being_commoner_in_good_hours():
+    table = timed(days(lambda _: 0.5, lambda *_: 0.5, count=400, each=10), 10)
+    evening, chance = table.date.dt.hour >= 18, np.random.default_rng(1).random((2, 4000))
+    new, reward = chance < 0.3 + 0.4 * evening.to_numpy()
+    found = judged(table.assign(a=np.where(new, "new", "old"), r=1 * reward))
+    assert "shares" in codes(found) and found.improvement_low < 0 < found.improvement_high
+
+
+def test_days_are_the_evidence_though_their_rows_are_timed_to_the_second():
+    def verdict(seed):
+        coin, luck = np.random.default_rng(100 + seed).random((2, 60))
+        table = days(lambda day: coin[day] < 0.5, lambda day, _: luck[day], seed, 60, 100)
+        return judged(timed(table, 100)).conclusion
+
+    assert [verdict(seed) for seed in range(20)].count(fj.Verdict.UNCLEAR) >= 17
+
+
+@pytest.mark.parametrize(
+    "spelled",
+    [lambda x: x.strftime("%d-%b-%y"), lambda x: x.strftime("%G-W%V"),
+     lambda x: x.strftime("%Y%m%d"), lambda x: x.strftime("%Y%m%d").astype(int),
+     lambda x: x.to_period("Q").astype(str), None],
+)  # fmt: skip
+def test_a_calendar_is_found_however_its_dates_are_written(spelled):
+    dates = pd.to_datetime(["2024-01-01", "2024-04-01", "2024-07-01"]).repeat(4)
+    table = pd.DataFrame({"a": np.arange(12) % 2, "r": np.arange(12)}, dates.rename("date"))
+    if spelled:
+        table = table.reset_index().assign(date=spelled(dates))
+    log = fj.read_log(table, **ONE_STEP)
+    assert log.calendar.column == "date" and np.unique(np.diff(log.time)).tolist() == [0, 91]
+
+
 def test_a_switch_for_everyone_at_once_is_not_told_from_a_trend():
     found = judged(days(lambda day: day >= 15, lambda day, _: 0.2 + day / 50))
     assert found.obstacle == "determined" and "'date' fixes the action" in found.reason
@@ -87,7 +144,7 @@ def test_drift_withholds_the_verdict_and_a_half_life_follows_it(command):
 def test_outcomes_that_come_late_need_a_wait():
     table = days(lambda _: 0.5, lambda day, new: np.where(new, 0.3, 0.5 * (day < 14)))
     assert judged(table).obstacle == "late-outcomes"
-    found = judged(table, wait=16)
+    found = judged(table, wait="16")
     assert found.episodes == 14 * 200 and found.conclusion is fj.Verdict.WORSE
 
 
@@ -106,6 +163,32 @@ def test_an_extract_s_end_is_no_ending(terminal):
     found = fj.evaluate_log(lambda _: 1, log, discount=0.95)
     assert found.logged_low < 1 / (1 - 0.95 * 0.8) < found.logged_high < found.logged_low + 0.5
     assert found.per_step is None
+
+
+def test_a_last_period_that_is_only_partly_in_ends_nobody():
+    log = fj.read_log(customers().query("t < 5 or id % 3 == 0"), **PANEL)
+    found = fj.evaluate_log(lambda _: 1, log, discount=0.95)
+    assert found.logged_low < 1 / (1 - 0.95 * 0.8) < found.logged_high < found.logged_low + 0.6
+
+
+def test_mistyped_years_do_not_move_an_extract_s_end():
+    table = customers().reset_index(drop=True)
+    slips = table.index[table.t == 5][:8]
+    log = fj.read_log(table.assign(t=table.t.mask(table.index.isin(slips), 17)), **PANEL)
+    assert log.terminal.sum() == fj.read_log(table, **PANEL).terminal.sum()
+    assert log.time.max() == 4
+
+
+@pytest.mark.parametrize("ramp", [0, 0.8])
+def test_growth_during_an_extract_is_no_gain(ramp):
+    def gain(seed):
+        rng, (unit, week) = np.random.default_rng(seed), np.indices((200, 10)).reshape(2, -1)
+        new = rng.random(2000) < 0.5 + ramp * (week / 9 - 0.5)
+        table = pd.DataFrame({"id": unit, "t": week, "a": 1 * new, "r": rng.normal(week / 5)})
+        log = fj.read_log(table, **PANEL, time="t")
+        return fj.evaluate_log(lambda _: 1, log, discount=0.9).improvement
+
+    assert abs(np.mean([gain(seed) for seed in range(8)])) < 0.3
 
 
 def test_a_dated_trial_that_pays_only_at_its_end_is_not_cut_off():
@@ -133,14 +216,28 @@ def test_a_cohort_whose_state_shows_its_stage_is_not_cut_off():
     for options in {"state": "stage"}, {"horizon": 3}:
         assert fj.read_log(table, **PANEL | options).terminal.sum() == 30
     assert codes(fj.read_log(table, **PANEL)) >= {"cut-off"}
+    # A month would look the same, unless some episodes reach the last stage sooner.
+    assert "last-stage" in codes(fj.read_log(table, **PANEL, state="stage"))
+    staggered = table.assign(t=table.stage + table.id % 3)
+    log = fj.read_log(staggered, **PANEL, state="stage")
+    assert log.terminal.sum() == 30 and "last-stage" not in codes(log)
 
 
-def test_dates_that_the_actions_go_with_are_never_ignored():
+def test_dates_that_the_actions_go_with_are_never_ignored(tmp_path):
     table = days(lambda day: 0.1 + day / 50, lambda day, new: 0.2 + day / 50 - 0.06 * new)
     other = table.date.sample(frac=1, random_state=0).to_numpy()
-    for unclear in table.assign(joined=other), table.assign(date=table.date.mask(table.index == 9)):
-        assert judged(unclear).obstacle == "unnamed-time"
+    flawed = (table.assign(date=table.date.mask(table.index == 9, x)) for x in (None, "NULL"))
+    counted = (table.assign(date=x + table.index // 200) for x in (46_054, 1_769_904_000))
+    for unclear in table.assign(joined=other), *flawed, *counted:
+        unclear.to_csv(tmp_path / "log.csv", index=False)
+        assert judged(tmp_path / "log.csv").obstacle == "unnamed-time"
     assert judged(table.assign(date_of_birth=other)).conclusion is fj.Verdict.WORSE
+
+
+def test_one_bad_date_does_not_end_the_episodes_that_still_run():
+    table = customers(count=300).reset_index(drop=True)
+    table["date"] = ("2026-0" + (table.t + 1).astype(str) + "-01").mask(table.index == 9, "?")
+    assert "unnamed-time" in codes(fj.read_log(table, **ONE_STEP, episode="id"))
 
 
 def stores(seed, effect=0.0, count=40, weeks=60):
@@ -164,14 +261,23 @@ def test_shocks_that_all_stores_share_make_the_weeks_the_evidence():
     assert fj.evaluate_log(lambda _: 1, named).low == pytest.approx(found[0].low)
 
 
-@pytest.mark.parametrize("table", [stores(0), customers(months=40, leaving=0.6)])
+@pytest.mark.parametrize(
+    "table", [stores(0), customers(months=40, leaving=0.6), stores(0, weeks=4)]
+)
 def test_no_fold_learns_from_its_future(table):
     log = fj.read_log(table, **PANEL)
     pairs = splits(log, 3, 0)
-    assert len(pairs) == 3
+    assert len(pairs) == min(3, table.t.max() - 1)
     for train, held in pairs:
         assert log.time[train].max() < log.time[held].min()
     assert np.isfinite(fj.cross_fit(log, 3, discount=0.9).logged_value)
+
+
+def test_a_cohort_that_goes_through_its_stages_together_is_split_by_episode():
+    table = pd.DataFrame({"id": np.arange(800) // 8, "t": np.arange(800) % 8})
+    table = table.assign(a=np.random.default_rng(0).integers(2, size=800), r=lambda x: x.a)
+    found = fj.cross_fit(fj.read_log(table, **PANEL, time="t", horizon=8), 2, discount=1)
+    assert found.conclusion is fj.Verdict.BETTER and found.value == pytest.approx(8, abs=0.01)
 
 
 def test_a_drop_out_s_first_step_is_evidence():
@@ -232,6 +338,15 @@ def test_only_true_transitions_come_from_a_vector_environment(name, limit, mode)
     assert not [x for x in log.diagnostics if x.outcome in ("withheld", "refused")]
     unnamed = fj.read_log(table.drop(columns=["id", "t"]), **GYM | {"episode": None, "step": None})
     assert "turns" in codes(unnamed) and unnamed.episodes == log.episodes
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_resets_to_random_starts_are_told_from_steps_that_earn_nothing(mode):
+    table, true = played("FrozenLake-v1", mode, max_episode_steps=4, desc=LAKE)
+    log = fj.read_log(table, **GYM)
+    found = np.column_stack([log.states[0][log.now], log.states[0][log.then]])
+    assert set(map(tuple, found)) <= set(true)
+    assert ("reset-rows" in codes(log)) == (mode == "NextStep")
 
 
 def test_reset_rows_are_found_with_no_next_state():

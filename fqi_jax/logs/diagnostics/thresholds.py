@@ -77,6 +77,13 @@ TIME_CHANCE = 0.005
 # Stretches to adjust for: at most so many, with so many rows for each action. Where a period has
 # one action, a stretch needs several periods to hold a comparison.
 STRETCHES, STRETCH_ROWS, STRETCH_PERIODS = 20, 40, 5
+# Faster changes are followed in at most so many short times, with so many rows of a typical action.
+# If there is something to adjust for anyway, weak evidence of them will do.
+SHORT_TIMES, SHORT_ROWS, SHORT_CHANCE = 1000, 20, 0.2
+# Times are joined until their shares differ by this part of the variance that chance would give.
+UNLIKE = 0.1
+# An action that varies by less than this share of another's does not make periods the evidence.
+NOTABLE = 0.2
 
 # Blank rewards. No row stands for more than five, or its noise would swamp the rest.
 LEAST_SEEN = 0.2

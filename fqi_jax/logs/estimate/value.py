@@ -72,11 +72,13 @@ def value_of(
 
 
 def logged_value(of: Evidence, logger: Solution) -> Statistic:
-    """The episodes' mean return, with a model's values after a time-out. Where periods share their
-    luck, that would rest on the first few, so the model's value stands for it all."""
-    if of.log.period is not None:
-        return logger.at_starts[0]
+    """The episodes' mean return, with a model's values after a time-out. In an extract, or where
+    periods share their luck, that would rest on the first periods, and a policy's value on them
+    all. So there the model's value stands for it."""
     episodes, last = of.episodes, of.episodes.last
+    is_extract = of.log.time is not None and not of.log.terminal[last].all()
+    if is_extract or of.log.period is not None:
+        return logger.at_starts[0]
     returns = episodes.returns(logger.values)[episodes.first]
     rest = episodes.share * (episodes.reach * of.discounts)[last]
     seen = logger.mean(returns, np.bincount(of.log.then[last], rest, of.log.size))[0]

@@ -38,6 +38,16 @@ class Moves:
                 total += float(np.nanmean(np.abs(x[found] - np.median(x[known]))) / spread)
         return total
 
+    def dependence(self, rows: np.ndarray) -> float:
+        """Of the `rows`' next states on their states: a rank correlation, in standard errors."""
+        pairs = (cells.levels_of(x)[self.place[:, rows]] for x in self.columns)
+        found = [abs(np.corrcoef(x)[0, 1]) for x in pairs if np.ptp(x, axis=1).all()]
+        return max(found, default=0) * len(rows) ** 0.5
+
+    def reach(self, rows: np.ndarray, starts: np.ndarray) -> float:
+        """The share of the `starts` whose state is the next state of one of the `rows`."""
+        return np.isin(self.state[self.place[0, starts]], self.state[self.place[1, rows]]).mean()
+
 
 def turns(table: Table, roles: Roles, ended: np.ndarray) -> np.ndarray | None:
     """Each row's environment [N], if several take turns."""
@@ -98,8 +108,7 @@ def resets(
         moves = Moves(table, roles, np.r_[final, following, starts])
         if moves.follow(final, following).mean() <= t.CHAINED:
             return none, none
-        back = moves.distance(following, starts) < moves.distance(final, starts) / 2
-        if not (are_resets and (only_those or back)):
+        if not (are_resets and (only_those or _lead_back(moves, final, following, starts))):
             unknown = order[cut & ~terminal]
             if not len(unknown) or moves.follow(final, final).all():
                 return none, none
@@ -109,3 +118,16 @@ def resets(
         return none, none
     table.note("reset-rows", order[after].min(), count=len(after))
     return order[after], none
+
+
+def _lead_back(moves: Moves, final: np.ndarray, following: np.ndarray, starts: np.ndarray) -> bool:
+    """Whether it is the `following` rows that lead to fresh starts, and not the `final` ones.
+
+    Only a few `starts` are known, which say little if they are random. But a fresh start does not
+    depend on the state before it.
+    """
+    return (
+        moves.distance(following, starts) < moves.distance(final, starts) / 2
+        or moves.reach(following, starts) > moves.reach(final, starts) == 0
+        or moves.dependence(final) > t.DEPENDENT > moves.dependence(following)
+    )

@@ -13,9 +13,11 @@ from fqi_jax.logs.log import thresholds as t
 from fqi_jax.logs.log.cells import levels_of, row_numbers
 from fqi_jax.logs.log.schema import Schema
 from fqi_jax.logs.tables import Table, columns
-from fqi_jax.logs.tables.spelling import LIKE_A_DATE, readings_as_times
+from fqi_jax.logs.tables.spelling import COMPACT_DATE, LIKE_A_DATE, readings_as_times
 
 _BIRTH = re.compile(r"(?i)birth|born|(?<![a-z])dob(?![a-z])")
+_TIME = re.compile(r"(?i)date|time|^ts$|_at$")
+_COUNT = re.compile(r"([34]\d{4}|5[0-4]\d{3}|1\d{9}(\d{3})*)(\.\d*)?$")  # a serial, or Unix time
 
 
 class Calendar(NamedTuple):
@@ -48,6 +50,8 @@ def _readings(
     if given is not None and given.dtype.kind in "mM":
         seconds = (given - np.zeros((), given.dtype)) / np.timedelta64(1, "s")
         return [seconds], given.dtype.kind == "M"
+    if form is None and _are_compact_dates(table, column, acted):
+        return readings_as_times(table.labels(column), None), True
     if given is not None and given.dtype.kind in "iu" and form is None:
         # As floats, counts of nanoseconds would be rounded.
         origin = given.min() if np.abs(given.astype(float)).max() > 2**53 else None
@@ -61,9 +65,20 @@ def _readings(
         if np.isfinite(numbers)[acted].any():
             return [numbers], False
     cells = table.labels(column)
-    return readings_as_times(cells, form), form is not None or bool(
-        LIKE_A_DATE.match(max(cells.names, key=len))
-    )
+    of_dates = form is not None or any(map(LIKE_A_DATE.match, cells.names))
+    return readings_as_times(cells, form), of_dates
+
+
+def _are_compact_dates(table: Table, column: str, acted: np.ndarray) -> bool:
+    """As 20261231. They are numbers too, but a month's end would be a jump of 70."""
+    if not any(map(COMPACT_DATE.match, _first_cells(table, column, acted))):
+        return False
+    return table.labels(column).mask(COMPACT_DATE.match)[acted].mean() >= t.MOSTLY_DATED
+
+
+def _first_cells(table: Table, column: str, acted: np.ndarray) -> list[str]:
+    part, row = table.part_of(int(acted.argmax()))
+    return columns.labels(part.column(column)[row : row + t.CROWD]).names
 
 
 def calendar_of(
@@ -83,7 +98,8 @@ def calendar_of(
     found = [
         (calendar, time)
         for calendar, time in date_columns(table, form, acted)
-        if np.isfinite(time[acted]).all()
+        if calendar.of_dates
+        and np.isfinite(time[acted]).all()
         and not acted.sum()
         > subjects
         == row_numbers([ids[acted], levels_of(time[acted])]).max() + 1
@@ -94,16 +110,18 @@ def calendar_of(
 def date_columns(
     table: Table, form: str | None, acted: np.ndarray
 ) -> Iterator[tuple[Calendar, np.ndarray]]:
-    """Those that may tell when nearly every decision was made."""
-    part, row = table.part_of(int(acted.argmax()))
+    """Those that may tell when nearly every decision was made. A cell that is no date is NaN.
+    Numbers count only if both their size and the column's name suggest dates."""
     for name in (x for x in table.names if not _BIRTH.search(x)):
         with contextlib.suppress(ValueError):  # it was not kept
-            if any(
-                map(LIKE_A_DATE.match, columns.labels(part.column(name)[row : row + t.CROWD]).names)
-            ):
-                filled = acted & table.labels(name).mask(bool)
-                calendar, time = _times(table, name, form, filled)
-                if filled.sum() >= t.MOSTLY_DATED * acted.sum() and np.ptp(time[filled]):
+            first = _first_cells(table, name, acted)
+            counts = _TIME.search(name) and any(map(_COUNT.match, first))
+            if counts or any(map(LIKE_A_DATE.match, first)):
+                tries = (_readings(table, name, x, acted)[0][0] for x in {form, None})
+                dated = max((acted & np.isfinite(x) for x in tries), key=np.sum)
+                calendar, time = _times(table, name, form, dated)
+                mostly = dated.sum() >= t.MOSTLY_DATED * acted.sum()
+                if (calendar.of_dates or counts) and mostly and np.ptp(time[dated]):
                     yield calendar, time
 
 
@@ -131,9 +149,19 @@ def _staggered(step: np.ndarray, ids: np.ndarray) -> bool:
 
 
 def end_of(time: np.ndarray) -> float:
-    """The log's last time, which one or two mistyped dates do not move."""
-    stray = t.STRAY_DATES if len(time) >= t.PRIVATE_ROWS else 0
-    return float(np.partition(time, -1 - stray)[-1 - stray])
+    """The log's last time. One or two mistyped dates do not move it, nor more after a long gap."""
+    if len(time) < t.PRIVATE_ROWS:
+        return float(time.max())
+    time, few = np.sort(time)[: -t.STRAY_DATES], int(t.STRAY_SHARE * len(time)) + 1
+    gaps = np.diff(time)
+    apart = np.flatnonzero(gaps[-few:] > t.STRAY_GAP * gaps[few:-few].max())
+    return float(time[apart[0] - few - 1] if len(apart) else time[-1])
+
+
+def cycles_of(time: np.ndarray, calendar: Calendar) -> list[np.ndarray]:
+    """Each row's [N] day of the week, and its hour of the day."""
+    cycles = (time // 1 % 7, time * 24 // 1 % 24) if calendar.of_dates else ()
+    return [levels_of(x) for x in cycles if np.ptp(x)]
 
 
 def periods_of(time: np.ndarray, most: int, weight: np.ndarray | None = None) -> np.ndarray:
@@ -146,10 +174,11 @@ def periods_of(time: np.ndarray, most: int, weight: np.ndarray | None = None) ->
     return np.unique(period, return_inverse=True)[1][place]
 
 
-def needs_calendar(name: str, span: float, calendar: Calendar | None) -> None:
+def checked_span(name: str, span: float, calendar: Calendar | None) -> float:
     Checks().number(f"`{name}`", span, 0)
     if calendar is None:
         raise ValueError(f"`{name}` needs `time`, the column of when each decision was made")
     if calendar.is_guess:
         cause = f"`{name}` counts days, but those in {calendar.column!r} could be read in two ways"
         raise ValueError(f"{cause}: give `date_format`, such as %d/%m/%Y or %m/%d/%Y")
+    return float(span)

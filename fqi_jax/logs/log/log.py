@@ -15,7 +15,7 @@ from fqi_jax.logs import WEIGHT_KINDS
 from fqi_jax.logs.doubts import Diagnostic, refuse, with_accepted
 from fqi_jax.logs.log import amounts, cells
 from fqi_jax.logs.log.actions import Stages, allowed_masks, too_many_actions, typed
-from fqi_jax.logs.log.calendar import Calendar, end_of, needs_calendar
+from fqi_jax.logs.log.calendar import Calendar, checked_span, end_of
 from fqi_jax.logs.log.observations import observations, own_numbers
 from fqi_jax.logs.log.recurrence import Recurrence, recurrence
 from fqi_jax.logs.log.schema import Roles, Schema
@@ -235,7 +235,7 @@ class Log:
         """With weights that halve for each `half_life` of a row's age."""
         if half_life is None:
             return self
-        needs_calendar("half_life", half_life, self.calendar)
+        half_life = checked_span("half_life", half_life, self.calendar)
         assert self.time is not None
         age = np.abs(end_of(self.time) - self.time) / max(half_life, 1e-300)
         share = 0.5 ** age.clip(max=HALVINGS)

@@ -62,8 +62,12 @@ STAGGERED = 0.1
 LONGEST_GAP = 0.999
 # Gaps within this factor are one gap, as months are.
 REGULAR = 1.15
+# Endings that surge by so many standard errors cost one more period, which biases nothing.
+SURGE = 3.5
 # So many of the latest dates may be slips. A column with fewer dates may tell of some later event.
 STRAY_DATES, MOSTLY_DATED = 2, 0.9
+# So may this share of them, after a gap so many times as long as any other.
+STRAY_SHARE, STRAY_GAP = 0.02, 3
 # With more blank rewards, or in a worked example, a blank more likely means 0 or a mistake. If no
 # reward is 0, so do fewer.
 MOST_BLANK, MOST_BLANK_WITHOUT_ZERO = 0.5, 0.25
@@ -72,5 +76,7 @@ MOST_BLANK, MOST_BLANK_WITHOUT_ZERO = 0.5, 0.25
 TURN_ROWS, CHAINED = 8192, 0.98
 # Fewer resets could be a coincidence.
 RESETS = 3
+# A next state that goes with its state by so many standard errors was not drawn afresh.
+DEPENDENT = 5
 # After so many half-lives a row weighs nothing beside others, yet still shows its state's actions.
 HALVINGS = 40

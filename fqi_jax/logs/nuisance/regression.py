@@ -7,6 +7,7 @@ import numpy as np
 
 from fqi_jax.logs.log import Log, sample_rows
 from fqi_jax.logs.log.calendar import periods_of
+from fqi_jax.logs.log.prepare import fixed_length
 from fqi_jax.logs.nuisance.thresholds import FOLDS, MOST_TREES, STOPPING, TREE_LEAVES
 from fqi_jax.models.trees.boosting import LEAF_ROWS, PATIENCE, SETTINGS, is_available, library
 
@@ -26,16 +27,25 @@ def splits(log: Log, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray
     """Masks [N] of the rows to fit and of those to hold out, for each of `count` folds.
 
     On a calendar there is one more stretch of time than that, and a fit has only what came before
-    its fold. Short episodes go whole to the stretch in which they start.
+    its fold. So a short calendar gives fewer folds.
     """
-    if log.time is None or len(np.unique(log.time)) <= 2 * count:
-        fold = folds(log.units, log.row_weight, count, seed)
-        return [((fold != k) & (fold >= 0), fold == k) for k in range(fold.max() + 1)]
+    if (placed := _place_in_time(log, count)) is not None and log.time is not None:
+        stretch = periods_of(placed, count + 1, log.row_weight)
+        if held := [stretch == k for k in range(1, stretch.max() + 1)]:
+            return [(log.time < placed[rows].min(), rows) for rows in held]
+    fold = folds(log.units, log.row_weight, count, seed)
+    return [((fold != k) & (fold >= 0), fold == k) for k in range(fold.max() + 1)]
+
+
+def _place_in_time(log: Log, count: int) -> np.ndarray | None:
+    """Short episodes go whole to where they start. There is no place for those that go through
+    the same stages side by side, since the past would lack the later stages."""
+    if log.time is None:
+        return None
     begun = log.time[log.opens][log.episode]
-    lasting = np.mean(log.time - begun) > np.ptp(log.time) / (4 * count)
-    stretch = periods_of(placed := log.time if lasting else begun, count + 1, log.row_weight)
-    held = (stretch == k for k in range(1, stretch.max() + 1))
-    return [(log.time < placed[rows].min(), rows) for rows in held]
+    if np.ptp(begun) and np.mean(log.time - begun) <= np.ptp(log.time) / (4 * count):
+        return begun
+    return None if fixed_length(log) else log.time
 
 
 def nested_folds(units: np.ndarray, weight: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:

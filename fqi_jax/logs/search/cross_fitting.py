@@ -28,9 +28,9 @@ def cross_fitted(
     whole, (log, offset) = log, centred(log, config.discount)
     log, steps = divisible(log, config.discount)
     log = log.but(accepted=log.accepted | {"outcomes"})  # a fold may have none of a rare outcome
-    if len(pairs := splits(log, count, config.seed)) < count:
+    pairs = splits(log, count, config.seed)
+    if len(pairs) < count and (log.time is None or not pairs[0][0].any()):
         what = "episodes" if log.cluster is None else "clusters"
-        what = what if log.time is None else "periods"
         raise ValueError(f"{count} folds need as many {what}, but the log has {len(pairs)}")
     parts, spent, notes = [], [], dict[str, Diagnostic]()
     for train, held in pairs:

@@ -23,6 +23,8 @@ def in_memory(source: Any, names: Sequence[str]) -> Part:
             return Part(NAME, [], [], len(source))
         by_place = isinstance(source, pa.Table | pa.RecordBatch)  # whose names may repeat
         given: list[Any] = source.columns if by_place else [source[key] for key in keys]
+        for name, dates in _dates_in_the_index(source).items():
+            keys, given = ([*keys, name], [*given, dates]) if name not in keys else (keys, given)
         lengths = {len(x) if isinstance(x, Sized) and not isinstance(x, str) else 1 for x in given}
         if len(lengths) != 1:
             raise ValueError("the table must have columns of one length, with one value per cell")
@@ -56,3 +58,10 @@ def _named(source: Any, names: Sequence[str]) -> Any:
         if all(name.casefold() in known for name in names):
             return dict(source)
     return source
+
+
+def _dates_in_the_index(source: Any) -> dict[str, Any]:
+    """That is where pandas keeps a calendar."""
+    index: Any = getattr(source, "index", None)
+    levels = (index.get_level_values(at) for at in range(getattr(index, "nlevels", 0)))
+    return {x.name or "index": x.to_series() for x in levels if x.dtype.kind == "M"}

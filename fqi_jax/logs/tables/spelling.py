@@ -1,6 +1,7 @@
 """Numbers and dates as people write them. What could be read in two ways is never guessed."""
 
 import contextlib
+import datetime
 import re
 
 import numpy as np
@@ -20,12 +21,16 @@ _NUMBER = {
 
 _THREE_NUMBERS = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d\d)(?:[ T,]+(.*))?")
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-_ONE_READING = re.compile(
-    rf"\d{{4}}[-/.]\d|\d\d?:\d\d|(?=.*{_MONTH})(.*\d{{4}}|\D*\d+[^\d:]+\d\d(?!:))"
-)
+_WEEK_OR_QUARTER = re.compile(r"^(\d{4})-?(?:W(\d\d)|Q([1-4]))$")
+
+COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$")
+
+_IN_WORDS = rf"(?=.*{_MONTH})(.*\d{{4}}|\D*\d+[^\d:]+\d\d(?!:))"
+_ONE_READING = re.compile(rf"\d{{4}}[-/.]\d|\d\d?:\d\d|{COMPACT_DATE.pattern}|{_IN_WORDS}")
 
 LIKE_A_DATE = re.compile(
-    rf"\d{{4}}-\d\d(?!\d)|\d{{4}}([/.])\d\d?\1\d|\d\d?([-/.])\d\d?\2\d\d|(?=.*{_MONTH}).*\d{{4}}"
+    r"\d{4}-\d\d(?!\d)|\d{4}([/.])\d\d?\1\d|\d\d?([-/.])\d\d?\2\d\d|"
+    + "|".join((COMPACT_DATE.pattern, _WEEK_OR_QUARTER.pattern, _IN_WORDS))
 )
 """But not like a time of day."""
 
@@ -73,7 +78,7 @@ def readings_as_times(cells: Labels, date_format: str | None) -> list[np.ndarray
     if date_format is not None:
         return [seconds(cells.names, date_format)[cells.codes]]
     names = [_NAMED_OFFSET.sub(_plain_offset, x.replace("\u2212", "-")) for x in cells.names]
-    names = ["" if _OTHER_ZONE.search(name) else name for name in names]
+    names = ["" if _OTHER_ZONE.search(x) else _WEEK_OR_QUARTER.sub(_first_day, x) for x in names]
     parts = [_THREE_NUMBERS.fullmatch(name) for name in names]
     clear = [name if _ONE_READING.match(name) else "" for name in names]
 
@@ -98,6 +103,15 @@ def readings_as_times(cells: Labels, date_format: str | None) -> list[np.ndarray
 
 def _plain_offset(zone: re.Match[str]) -> str:
     return f" {zone[1]}{zone[2]:0>2}{zone[3] or '00'}"
+
+
+def _first_day(span: re.Match[str]) -> str:
+    year, week, quarter = (int(x or 0) for x in span.groups())
+    if quarter:
+        return f"{year}-{3 * quarter - 2:02}-01"
+    with contextlib.suppress(ValueError):  # the year has no such week
+        return str(datetime.date.fromisocalendar(year, week, 1))
+    return ""
 
 
 def _span(seconds: np.ndarray) -> float:
