@@ -96,7 +96,8 @@ MESSAGES: dict[str, tuple[Outcome, str, str]] = {
     "cut-off": (CORRECTED, "{count:,} episodes are still running when the log ends, so they are "
         "cut off there", "if they did end, name `terminal` or `horizon`"),
     "unnamed-time": (WITHHELD, "[{running:,} episodes are still running at the last of|the "
-        "actions go with] the dates in {column!r}, but it is not clear that this is the calendar",
+        "actions or their effects go with] the dates in {column!r}, but it is not clear that this "
+        "is the calendar",
         "name the column of when each decision was made as `time`"),
     "guessed-dates": (WITHHELD, "day and month could be either way round in column {column!r}. The "
         "log is taken to end on {last}", "if it does not, give `date_format`"),

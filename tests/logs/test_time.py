@@ -45,7 +45,11 @@ def test_the_calendar_is_the_step_or_the_only_full_column_of_dates():
         id=np.arange(120) % 4, t=np.arange(120) // 4
     )
     assert calendar(table) == calendar(table.assign(paid=table.date.where(table.r > 0))) == "date"
-    assert calendar(table.assign(opened=table.date)) is None
+    dates = pd.to_datetime(table.date, dayfirst=True)
+    week, key = dates.dt.strftime("%G-W%V"), dates.dt.strftime("%Y%m%d")
+    assert calendar(pd.concat([week.rename("week"), table, key.rename("key")], axis=1)) == "date"
+    assert calendar(table.drop(columns="date").set_index(dates.dt.to_period("D"))) == "date"
+    assert calendar(table.assign(opened=table.date.to_numpy()[::-1])) is None
     assert calendar(table.assign(opened=table.date), time="opened") == "opened"
     plain = table.drop(columns="date")
     assert (calendar(plain, **PANEL), calendar(plain[plain.t >= plain.id], **PANEL)) == (None, "t")
@@ -218,9 +222,9 @@ def test_a_cohort_whose_state_shows_its_stage_is_not_cut_off():
     assert codes(fj.read_log(table, **PANEL)) >= {"cut-off"}
     # A month would look the same, unless some episodes reach the last stage sooner.
     assert "last-stage" in codes(fj.read_log(table, **PANEL, state="stage"))
-    staggered = table.assign(t=table.stage + table.id % 3)
-    log = fj.read_log(staggered, **PANEL, state="stage")
-    assert log.terminal.sum() == 30 and "last-stage" not in codes(log)
+    for waves in 2, 3:
+        log = fj.read_log(table.assign(t=table.stage + table.id % waves), **PANEL, state="stage")
+        assert log.terminal.sum() == 30 and "last-stage" not in codes(log)
 
 
 def test_dates_that_the_actions_go_with_are_never_ignored(tmp_path):
@@ -232,6 +236,32 @@ def test_dates_that_the_actions_go_with_are_never_ignored(tmp_path):
         unclear.to_csv(tmp_path / "log.csv", index=False)
         assert judged(tmp_path / "log.csv").obstacle == "unnamed-time"
     assert judged(table.assign(date_of_birth=other)).conclusion is fj.Verdict.WORSE
+
+
+def test_a_gain_that_reverses_along_an_unclear_calendar_is_not_called_better():
+    def with_a_blank_date(late_gain):
+        table = days(lambda _: 0.5, lambda day, new: 0.4 + new * np.where(day < 22, 0.2, late_gain))
+        return judged(table.assign(date=table.date.mask(table.index == 9)))
+
+    assert with_a_blank_date(-0.2).obstacle == "unnamed-time"
+    assert with_a_blank_date(0.2).conclusion is fj.Verdict.BETTER
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [("lifetime_value", 1), ("candidate", 1), ("spend_to_date", 1), ("response_time_ms", 4)],
+)
+def test_numbers_of_the_size_of_dates_are_no_calendar(name, step):
+    table = days(lambda day: 0.1 + day / 50, lambda *_: 0.5).drop(columns="date")
+    assert "unnamed-time" not in codes(judged(table.assign(**{name: 40_000 + step * table.index})))
+
+
+@pytest.mark.parametrize("first", [3, 1997])
+def test_a_handful_of_rows_on_another_day_is_no_fold(first):
+    table = days(lambda _: 0.5, lambda _, new: 0.2 + 0.5 * new, count=1, each=2000)
+    table["date"] = np.where(table.index < first, "2026-01-01", "2026-01-02")
+    log = fj.read_log(table, **ONE_STEP)
+    assert min(side.sum() for pair in splits(log, 5, 0) for side in pair) == 400
 
 
 def test_one_bad_date_does_not_end_the_episodes_that_still_run():
@@ -347,6 +377,19 @@ def test_resets_to_random_starts_are_told_from_steps_that_earn_nothing(mode):
     found = np.column_stack([log.states[0][log.now], log.states[0][log.then]])
     assert set(map(tuple, found)) <= set(true)
     assert ("reset-rows" in codes(log)) == (mode == "NextStep")
+
+
+def test_a_chance_visit_to_the_first_state_is_no_reset():
+    for seed in range(12):
+        rng, rows, state = np.random.default_rng(seed), [], 25
+        for step in range(600):  # a walk on a ring, which starts anywhere after every 20 steps
+            move, cut = rng.choice([-1, 1]), step % 20 == 19
+            then = rng.integers(50) if cut else (state + move) % 50
+            rows.append((f"s{state}", move, 1.0 * (step % 20 == 9), f"s{then}", False, cut))
+            state = then
+        table = pd.DataFrame(rows, columns=["s", "a", "r", "then", "done", "cut"])
+        found = codes(fj.read_log(table, **GYM | {"episode": None, "step": None}))
+        assert "reset-observation" in found and "reset-rows" not in found
 
 
 def test_reset_rows_are_found_with_no_next_state():

@@ -149,6 +149,20 @@ def unnamed_calendar(log: Log, table: Table) -> Iterator[Diagnostic]:
             yield doubt("unnamed-time", column=calendar.column)
         elif count := still_running(dated, log.schema.preparation.horizon).sum():
             yield doubt("unnamed-time", column=calendar.column, running=count)
+        elif _effects_move(dated):
+            yield doubt("unnamed-time", column=calendar.column)
+
+
+def _effects_move(log: Log) -> bool:
+    """Whether what the actions do to the cost differs between stretches of time."""
+    assert log.time is not None
+    rows = sample_rows(len(log.time), t.TIMED_ROWS)
+    most = np.clip(len(rows) // (t.STRETCH_ROWS * len(log.action.names)), 1, t.EFFECT_STRETCHES)
+    stretch = periods_of(log.time, most)
+    sample = log.subset(np.bincount(rows, minlength=len(stretch)) > 0)
+    cost, own = sample.cost[:, None], stretch[rows]
+    effect = _surprise(sample) * (cost - _means(cost, own, stretch.max() + 1)[own])
+    return _Shares(effect - effect.mean(0), rows).differ(stretch, stretch)
 
 
 def _surprise(log: Log) -> np.ndarray:

@@ -80,6 +80,8 @@ STRETCHES, STRETCH_ROWS, STRETCH_PERIODS = 20, 40, 5
 # Faster changes are followed in at most so many short times, with so many rows of a typical action.
 # If there is something to adjust for anyway, weak evidence of them will do.
 SHORT_TIMES, SHORT_ROWS, SHORT_CHANCE = 1000, 20, 0.2
+# So many stretches show whether the actions' effects move. More would each have too little power.
+EFFECT_STRETCHES = 6
 # Times are joined until their shares differ by this part of the variance that chance would give.
 UNLIKE = 0.1
 # An action that varies by less than this share of another's does not make periods the evidence.

@@ -44,9 +44,9 @@ class Moves:
         found = [abs(np.corrcoef(x)[0, 1]) for x in pairs if np.ptp(x, axis=1).all()]
         return max(found, default=0) * len(rows) ** 0.5
 
-    def reach(self, rows: np.ndarray, starts: np.ndarray) -> float:
-        """The share of the `starts` whose state is the next state of one of the `rows`."""
-        return np.isin(self.state[self.place[0, starts]], self.state[self.place[1, rows]]).mean()
+    def visits(self, rows: np.ndarray, starts: np.ndarray) -> int:
+        """How many of the `rows` lead to the state of one of the `starts`."""
+        return np.isin(self.state[self.place[1, rows]], self.state[self.place[0, starts]]).sum()
 
 
 def turns(table: Table, roles: Roles, ended: np.ndarray) -> np.ndarray | None:
@@ -128,6 +128,6 @@ def _lead_back(moves: Moves, final: np.ndarray, following: np.ndarray, starts: n
     """
     return (
         moves.distance(following, starts) < moves.distance(final, starts) / 2
-        or moves.reach(following, starts) > moves.reach(final, starts) == 0
+        or (moves.visits(following, starts) >= t.VISITS and not moves.visits(final, starts))
         or moves.dependence(final) > t.DEPENDENT > moves.dependence(following)
     )

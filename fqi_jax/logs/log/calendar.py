@@ -16,7 +16,7 @@ from fqi_jax.logs.tables import Table, columns
 from fqi_jax.logs.tables.spelling import COMPACT_DATE, LIKE_A_DATE, readings_as_times
 
 _BIRTH = re.compile(r"(?i)birth|born|(?<![a-z])dob(?![a-z])")
-_TIME = re.compile(r"(?i)date|time|^ts$|_at$")
+_TIME = re.compile(r"(?<!to_)(?<![a-zA-Z])(?i:date|time|ts$)|[a-z](Date|Time|At$)|(?i:_at$)")
 _COUNT = re.compile(r"([34]\d{4}|5[0-4]\d{3}|1\d{9}(\d{3})*)(\.\d*)?$")  # a serial, or Unix time
 
 
@@ -85,7 +85,7 @@ def calendar_of(
     table: Table, schema: Schema, ids: np.ndarray, acted: np.ndarray
 ) -> tuple[Calendar, np.ndarray] | None:
     """With each row's time [N]. Unless it is named, it is the step, if that is one for all
-    episodes; or else the only column of dates."""
+    episodes; or else the only column of dates, or the finest of several that agree."""
     roles, form = schema.roles, schema.conventions.date_format
     if roles.time is not None:
         return _times(table, roles.time, form, acted)
@@ -104,14 +104,19 @@ def calendar_of(
         > subjects
         == row_numbers([ids[acted], levels_of(time[acted])]).max() + 1
     ]
-    return found[0] if len(found) == 1 else None
+    if len(found) > 1:  # a day's week or key is the same calendar again
+        found.sort(key=lambda x: -len(np.unique(x[1][acted])))
+        order = np.flatnonzero(acted)[np.lexsort([time[acted] for _, time in reversed(found)])]
+        if any((np.diff(time[order]) < 0).any() for _, time in found):
+            return None
+    return found[0] if found else None
 
 
 def date_columns(
     table: Table, form: str | None, acted: np.ndarray
 ) -> Iterator[tuple[Calendar, np.ndarray]]:
     """Those that may tell when nearly every decision was made. A cell that is no date is NaN.
-    Numbers count only if both their size and the column's name suggest dates."""
+    Numbers count only if their size, their span and the column's name suggest dates."""
     for name in (x for x in table.names if not _BIRTH.search(x)):
         with contextlib.suppress(ValueError):  # it was not kept
             first = _first_cells(table, name, acted)
@@ -120,8 +125,9 @@ def date_columns(
                 tries = (_readings(table, name, x, acted)[0][0] for x in {form, None})
                 dated = max((acted & np.isfinite(x) for x in tries), key=np.sum)
                 calendar, time = _times(table, name, form, dated)
-                mostly = dated.sum() >= t.MOSTLY_DATED * acted.sum()
-                if (calendar.of_dates or counts) and mostly and np.ptp(time[dated]):
+                mostly, span = dated.sum() >= t.MOSTLY_DATED * acted.sum(), np.ptp(time[dated])
+                counts = counts and span < t.COUNTED_SPAN * time[dated].min()
+                if (calendar.of_dates or counts) and mostly and span:
                     yield calendar, time
 
 

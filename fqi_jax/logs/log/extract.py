@@ -24,7 +24,7 @@ def settled(log: Log, horizon: int | None) -> Log:
     if young.all():
         raise ValueError(f"`wait` is {wait:g}, but the log spans only {np.ptp(log.time):g}")
     (late, running), found = _unfollowed(log, horizon), log.diagnostics
-    if stage := _last_stage(log, late, running):
+    if stage := _last_stage(log, running):
         name, is_sure = stage
         late[:] = False
         found += () if is_sure else (doubt("last-stage", count=running.sum(), column=name),)
@@ -50,8 +50,8 @@ def settled(log: Log, horizon: int | None) -> Log:
 
 def still_running(log: Log, horizon: int | None) -> np.ndarray:
     """The last rows [N] of the episodes that the log's end cuts off."""
-    late, running = _unfollowed(log, horizon)
-    return running & (_last_stage(log, late, running) is None)
+    running = _unfollowed(log, horizon)[1]
+    return running & (_last_stage(log, running) is None)
 
 
 def _unfollowed(log: Log, horizon: int | None) -> tuple[np.ndarray, np.ndarray]:
@@ -79,10 +79,11 @@ def _unfollowed(log: Log, horizon: int | None) -> tuple[np.ndarray, np.ndarray]:
     return late, running
 
 
-def _last_stage(log: Log, late: np.ndarray, running: np.ndarray) -> tuple[str, bool] | None:
+def _last_stage(log: Log, running: np.ndarray) -> tuple[str, bool] | None:
     """A state column that has one value in the `running` rows and in no earlier row of an episode.
-    A month does that too, so it is surely a stage only if it ended episodes before the `late` rows.
+    A month does that too, so it is surely a stage only if it came to some while others lacked it.
     """
+    assert log.time is not None
     if not log.terminal[running].any():
         return None
     last = np.append(log.opens[1:], True)
@@ -91,5 +92,5 @@ def _last_stage(log: Log, late: np.ndarray, running: np.ndarray) -> tuple[str, b
         final = values == values[running][0]
         steady = isinstance(column, Labels) or not np.ptp(np.sign(np.diff(values)[~last[:-1]]))
         if steady and final[running].all() and not final[~last].any():
-            return name, bool((final & ~late).any())
+            return name, bool(log.time[final].min() <= log.time[~final].max())
     return None

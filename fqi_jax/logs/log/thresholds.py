@@ -68,14 +68,16 @@ SURGE = 3.5
 STRAY_DATES, MOSTLY_DATED = 2, 0.9
 # So may this share of them, after a gap so many times as long as any other.
 STRAY_SHARE, STRAY_GAP = 0.02, 3
+# Numbers that span more of their least value are no dates: 30 years of serials, 13 of seconds.
+COUNTED_SPAN = 0.25
 # With more blank rewards, or in a worked example, a blank more likely means 0 or a mistake. If no
 # reward is 0, so do fewer.
 MOST_BLANK, MOST_BLANK_WITHOUT_ZERO = 0.5, 0.25
 
 # Vector environments. So many rows show how they follow one another, as all but a stray few must.
 TURN_ROWS, CHAINED = 8192, 0.98
-# Fewer resets could be a coincidence.
-RESETS = 3
+# Fewer resets could be a coincidence, as could fewer visits to a known start.
+RESETS, VISITS = 3, 10
 # A next state that goes with its state by so many standard errors was not drawn afresh.
 DEPENDENT = 5
 # After so many half-lives a row weighs nothing beside others, yet still shows its state's actions.

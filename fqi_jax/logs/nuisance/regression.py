@@ -8,7 +8,14 @@ import numpy as np
 from fqi_jax.logs.log import Log, sample_rows
 from fqi_jax.logs.log.calendar import periods_of
 from fqi_jax.logs.log.prepare import fixed_length
-from fqi_jax.logs.nuisance.thresholds import FOLDS, MOST_TREES, STOPPING, TREE_LEAVES
+from fqi_jax.logs.nuisance.thresholds import (
+    ENOUGH_SIDE,
+    FOLDS,
+    MOST_TREES,
+    STOPPING,
+    THIN_SIDE,
+    TREE_LEAVES,
+)
 from fqi_jax.models.trees.boosting import LEAF_ROWS, PATIENCE, SETTINGS, is_available, library
 
 Predict = Callable[[np.ndarray], np.ndarray]
@@ -27,12 +34,17 @@ def splits(log: Log, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray
     """Masks [N] of the rows to fit and of those to hold out, for each of `count` folds.
 
     On a calendar there is one more stretch of time than that, and a fit has only what came before
-    its fold. So a short calendar gives fewer folds.
+    its fold. So a short calendar gives fewer folds. If nearly all rows have one time, the folds
+    are drawn at random.
     """
     if (placed := _place_in_time(log, count)) is not None and log.time is not None:
         stretch = periods_of(placed, count + 1, log.row_weight)
-        if held := [stretch == k for k in range(1, stretch.max() + 1)]:
-            return [(log.time < placed[rows].min(), rows) for rows in held]
+        least = min(ENOUGH_SIDE, THIN_SIDE * len(stretch) / (count + 1))
+        held = [stretch == k for k in range(1, stretch.max() + 1)]
+        pairs = [(log.time < placed[rows].min(), rows) for rows in held]
+        pairs = [(past, rows) for past, rows in pairs if past.sum() >= least]
+        if sum(rows.sum() for _, rows in pairs) >= least:
+            return pairs
     fold = folds(log.units, log.row_weight, count, seed)
     return [((fold != k) & (fold >= 0), fold == k) for k in range(fold.max() + 1)]
 

@@ -21,6 +21,8 @@ SCALINGS = 50
 
 # More folds cost time in proportion. A fifth of each training part stops the trees.
 FOLDS, STOPPING = 3, 5
+# A side of a split in time needs this part of its even share of the rows, or else so many.
+THIN_SIDE, ENOUGH_SIDE = 0.25, 500
 # Small trees suffice, since they only correct a linear model.
 MOST_TREES, TREE_LEAVES = 200, 12
 

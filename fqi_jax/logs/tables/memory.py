@@ -64,4 +64,5 @@ def _dates_in_the_index(source: Any) -> dict[str, Any]:
     """That is where pandas keeps a calendar."""
     index: Any = getattr(source, "index", None)
     levels = (index.get_level_values(at) for at in range(getattr(index, "nlevels", 0)))
-    return {x.name or "index": x.to_series() for x in levels if x.dtype.kind == "M"}
+    stamped = (x.to_timestamp() if hasattr(x, "to_timestamp") else x for x in levels)  # of periods
+    return {x.name or "index": x.to_series() for x in stamped if x.dtype.kind == "M"}
