@@ -227,6 +227,16 @@ def test_a_cohort_whose_state_shows_its_stage_is_not_cut_off():
         assert log.terminal.sum() == 30 and "last-stage" not in codes(log)
 
 
+@pytest.mark.parametrize("ending", [{"state": "stage"}, {"horizon": 3}, {"reward": "final"}])
+def test_the_drop_outs_of_a_later_cohort_do_not_hide_the_last_stage(ending):
+    person, stage = np.indices((200, 3)).reshape(2, -1)
+    table = pd.DataFrame({"id": person, "stage": stage, "t": stage + person % 2, "r": 1.0 + stage})
+    table = table.assign(a=person // 2 % 2, final=stage // 2).query("stage < 2 or id % 5")
+    log = fj.read_log(table, **PANEL | ending)
+    assert (len(log.cost), log.terminal.sum()) == (560, 200)
+    assert not codes(log) & {"cut-off", "last-stage"}
+
+
 def test_dates_that_the_actions_go_with_are_never_ignored(tmp_path):
     table = days(lambda day: 0.1 + day / 50, lambda day, new: 0.2 + day / 50 - 0.06 * new)
     other = table.date.sample(frac=1, random_state=0).to_numpy()

@@ -56,7 +56,7 @@ def still_running(log: Log, horizon: int | None) -> np.ndarray:
 
 def _unfollowed(log: Log, horizon: int | None) -> tuple[np.ndarray, np.ndarray]:
     """The rows [N] within the longest usual gap of the end, if episodes are still running there;
-    and the last rows of those episodes."""
+    and the last rows of those that surely are."""
     assert log.time is not None
     age, last = end_of(log.time) - log.time, np.append(log.opens[1:], True)
     roles, none = log.roles, np.zeros(len(age), bool)
@@ -68,12 +68,13 @@ def _unfollowed(log: Log, horizon: int | None) -> tuple[np.ndarray, np.ndarray]:
     gap = shortest if longest < t.REGULAR * shortest else longest
     guessed = log.terminal & (roles.ending is None and roles.truncated is None)
     late, edge = age < gap, (gap <= age) & (age < 2 * gap)
-    if (before := ~late & ~edge).any():
-        # If the last period is only partly in, the others seem to end just before it.
-        usual = edge.sum() * (guessed[before].sum() + 1) / (before.sum() + 1)
-        late |= edge & (guessed[edge].sum() > usual + t.SURGE * usual**0.5)
     running = late & last & (guessed | (~log.terminal & (log.now == log.then)))
     running &= steps_taken(log.opens) + 1 != horizon
+    if (before := ~late & ~edge).any():
+        # If the last period is only partly in, the others seem to end just before it. They do not
+        # count as running: they may be drop-outs, which would hide a last stage.
+        usual = edge.sum() * (guessed[before].sum() + 1) / (before.sum() + 1)
+        late |= edge & (guessed[edge].sum() > usual + t.SURGE * usual**0.5)
     if not running.any() or not log.cost[~late].any():  # as in a trial that pays at its end
         return none, none
     return late, running

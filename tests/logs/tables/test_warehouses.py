@@ -202,7 +202,7 @@ def test_a_large_log_is_the_same_in_compact_types(name, monkeypatch):
     frame.to_json("log.jsonl", orient="records", lines=True)
     monkeypatch.setattr(read, "LARGE", 1000)
     columns = ["s", "t", "clock", "tenths"]
-    log = fj.read_log(name, **STEPS | {"state": columns})
+    log = fj.read_log(name, **STEPS | {"state": columns}, accept="last-stage")
     assert [x.dtype.itemsize for x in log.states] == [4, 4, 8, 8]
     for column, found in zip(columns, log.states, strict=True):
         np.testing.assert_allclose(found[log.now], frame[column], rtol=1e-7)
