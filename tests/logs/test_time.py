@@ -433,3 +433,11 @@ def test_a_refit_keeps_the_levels_and_evaluate_says_how_much_advice_differs(comm
     told = json.loads(command("evaluate", "june", "few.csv", "--against=may", "--json")[1])
     assert told["conclusion"] == "cannot_tell" and told["against"]["differs"] == state.mean()
     assert "more episodes, with the policy served at `explore=0.2`" in told["remedy"]
+
+
+@pytest.mark.parametrize("roles", [{"step": "day"}, {"time": "day"}, {}])
+def test_a_dated_log_with_no_actions_names_their_column(roles):
+    days = pd.date_range("2026-03-01", periods=20).strftime("%Y-%m-%d")
+    table = pd.DataFrame({"id": 1, "day": days, "offer": "", "r": 1.0})
+    with pytest.raises(ValueError, match="column 'offer', .*missing"):
+        fj.read_log(table, episode="id", action="offer", reward="r", **roles)

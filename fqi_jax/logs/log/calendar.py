@@ -86,6 +86,8 @@ def calendar_of(
 ) -> tuple[Calendar, np.ndarray] | None:
     """With each row's time [N]. Unless it is named, it is the step, if that is one for all
     episodes; or else the only column of dates, or the finest of several that agree."""
+    if not acted.any():
+        return None
     roles, form = schema.roles, schema.conventions.date_format
     if roles.time is not None:
         return _times(table, roles.time, form, acted)
