@@ -93,6 +93,18 @@ def test_an_action_gains_nothing_by_being_commoner_on_good_days(
     assert judged(table.drop(columns="date")).improvement > found.improvement_high
 
 
+def test_a_few_odd_days_in_a_year_are_adjusted_for_and_steady_shares_seldom():
+    def adjusted(seed, usually, then):
+        table = days(
+            lambda day: np.where(day // 4 == 10 + 7 * seed, then, usually), lambda *_: 0.5,
+            seed, count=365, each=20,
+        )  # fmt: skip
+        return "shares" in codes(fj.read_log(timed(table, 20), **ONE_STEP))
+
+    assert all(adjusted(seed, 0.5, 0.95) for seed in range(10))
+    assert sum(adjusted(seed, share, share) for seed in range(10) for share in (0.02, 0.5)) <= 2
+
+
 def test_an_action_gains_nothing_by_being_commoner_in_good_hours():
     table = timed(days(lambda _: 0.5, lambda *_: 0.5, count=400, each=10), 10)
     evening, chance = table.date.dt.hour >= 18, np.random.default_rng(1).random((2, 4000))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import bdtr, chdtrc, fdtrc
+from scipy.special import bdtr, betainc, chdtrc, fdtrc
 
 from fqi_jax.logs.diagnostics import thresholds as t
 from fqi_jax.logs.doubts import Diagnostic, doubt
@@ -46,6 +46,23 @@ class _Shares:
             return few > 0 and chdtrc(few, slow) < t.TIME_CHANCE
         fast, many = np.subtract(self.between(period), (slow, few))
         return few > 0 and fdtrc(few, many, slow / few / (fast / many)) < t.TIME_CHANCE
+
+    def burst(self, stretch: np.ndarray, short: np.ndarray) -> bool:
+        """Whether some run of short times [N] stands out from its stretch, as a brief campaign
+        does. A chi-square over all of them would drown it."""
+        left = self.surprise - self.means(stretch)[stretch[self.rows]]
+        left = np.hstack([left, -left])[:, np.tile(left.var(0) > 0, 2)]
+        sizes = np.bincount(short[self.rows], minlength=short.max() + 1)
+        sums = sizes[:, None] * _means(left, short[self.rows], len(sizes))
+        totals = np.pad(np.column_stack([sizes, sums]), ((1, 0), (0, 0))).cumsum(0)
+        widths = 2 ** np.arange(len(sizes).bit_length())
+        runs = np.concatenate([totals[x:] - totals[:-x] for x in widths])
+        # Each is judged as tosses of a coin with the same variance and the same largest surprise,
+        # since the normal tail is too thin for a rare action.
+        tosses, variance, top = runs[:, :1], left.var(0), left.max(0)
+        heads = ((tosses * variance + runs[:, 1:] * top) / (variance + top**2)).clip(0, tosses)
+        chance = betainc(heads + 1e-9, tosses - heads + 1, variance / (variance + top**2))
+        return chance.min(initial=1) * len(runs) * self.actions < t.TIME_CHANCE
 
     def spells(self, period: np.ndarray) -> np.ndarray | None:
         """The periods [N], if those mostly fix some action. Where it lasts longer than chance
@@ -112,6 +129,7 @@ def _like_times(
     if not together and (
         rest.chance_within(stretch, short) < (t.SHORT_CHANCE if moves else t.TIME_CHANCE)
         or (not moves and rest.differ(short, short))
+        or rest.burst(stretch * moves, short)
     ):
         if row_numbers([short, cycle]).max() >= room:
             short = periods_of(log.time, max(room // (cycle.max() + 1), 2))
